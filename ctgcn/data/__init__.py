@@ -1,0 +1,1 @@
+"""Scans and cohorts, from files or generated."""

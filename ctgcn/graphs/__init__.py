@@ -1,0 +1,1 @@
+"""Graphs as dense blocks: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Image processing: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Networks as pure functions of weights and arrays."""

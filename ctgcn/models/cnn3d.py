@@ -1,0 +1,25 @@
+"""The 3D-CNN of Liang et al. 2021."""
+
+from flax import linen as nn
+from jaxtyping import Array, Float
+
+from ctgcn.models.conv import Conv
+
+
+class Cnn3d(nn.Module):
+    """Blocks of a 3x3x3 convolution, ReLU and 2x2x2 max-pool; then a global pool and a head."""
+
+    widths: tuple[int, ...]
+    outputs: int
+    method: str = "auto"
+
+    @nn.compact
+    def __call__(
+        self, volumes: Float[Array, "batch x y z"]
+    ) -> tuple[Float[Array, "batch outputs"], Float[Array, "batch features"]]:
+        x = volumes[..., None]
+        for index, width in enumerate(self.widths):
+            # Bias and ReLU commute with the pool, and cost an eighth after it.
+            x = nn.relu(Conv(width, pool=True, method=self.method, name=f"conv{index}")(x))
+        features = x.max((1, 2, 3))
+        return nn.Dense(self.outputs, name="head")(features), features

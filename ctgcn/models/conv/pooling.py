@@ -1,0 +1,59 @@
+"""Max-pooling whose gradient needs one byte per output."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.ad_checkpoint import checkpoint_name
+
+from ctgcn.models.conv.stages import permute, unfused
+
+
+def max_over(y: Array, axes: Sequence[int]) -> Array:
+    """The maximum over a few short outer axes. Like PyTorch, a tie's gradient goes to the first."""
+    shape = [n if axis in axes else 1 for axis, n in enumerate(y.shape)]
+    numbers = np.arange(prod(shape), dtype=np.int8).reshape(shape)
+
+    def members(v: Array) -> list[Array]:
+        return [
+            v[tuple(i if axis in axes else slice(None) for axis, i in enumerate(index))]
+            for index in np.ndindex(*shape)
+        ]
+
+    def first_equal(v: Array, best: Array) -> Array:
+        winner = jnp.zeros(best.shape, jnp.int32)
+        for number, member in reversed(list(enumerate(members(v)))):
+            winner = jnp.where(member == best, number, winner)
+        return winner.astype(jnp.int8)
+
+    def to_winner(winner: Array, g: Array) -> Array:
+        return jnp.where(jnp.expand_dims(winner, axes) == numbers, jnp.expand_dims(g, axes), 0)
+
+    @jax.custom_vjp
+    def largest(v: Array) -> Array:
+        return unfused(lambda v: reduce(jnp.maximum, members(v)), v)
+
+    def forward(v: Array) -> tuple[Array, Array]:
+        best = largest(v)
+        return best, checkpoint_name(unfused(first_equal, v, best), "winner")
+
+    largest.defvjp(forward, lambda winner, g: (unfused(to_winner, winner, g),))
+    return largest(y)
+
+
+def max_pool(x: Array) -> Array:
+    """Halves every spatial axis, rounding up."""
+    n, *sizes, channels = x.shape
+    if max(sizes) == 1:
+        return x
+    pairs = [(-(-size // 2), min(size, 2)) for size in sizes]
+    edges = [(0, outer * inner - size) for (outer, inner), size in zip(pairs, sizes, strict=True)]
+    x = jnp.pad(x, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf)
+    x = x.reshape(n, *(length for pair in pairs for length in pair), channels)
+    x = permute(x, (*range(2, x.ndim - 1, 2), 0, *range(1, x.ndim, 2)))
+    shape = x.shape[len(sizes) :]
+    return max_over(x.reshape(-1, prod(shape)), [0]).reshape(shape)

@@ -1,0 +1,113 @@
+"""Winograd's F(4, 3) (Lavin and Gray 2016) for 3-wide kernels at stride 1 with a border of 1.
+
+Along one axis, four outputs are `OUTPUT @ ((KERNEL @ w) * (INPUT @ x))` for six inputs `x`.
+Nested over three axes that is an eighth of the direct multiplications. The transforms are
+element-wise loops with a long contiguous last axis; the channel sum is one batched product.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ctgcn.models.conv.pooling import max_over, max_pool
+from ctgcn.models.conv.stages import in_chunks, linear, permute
+
+INPUT = np.array(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ]
+)
+KERNEL = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+OUTPUT = np.array(
+    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+)
+# Outputs 0, 2, 1, 3: the place within a pooling pair leads, then which pair.
+PAIRED = OUTPUT[[0, 2, 1, 3]]
+# Fewer tiles than this starve the matrix product; more fall out of the cache.
+CHUNK_TILES = 256
+
+
+def _mix(matrix: np.ndarray, terms: Sequence[Array], axis: int) -> Array:
+    """`matrix @ terms`, with the rows as a new axis."""
+    shape = [1] * (terms[0].ndim + 1)
+    shape[axis] = len(matrix)
+    columns = [jnp.asarray(column.reshape(shape), terms[0].dtype) for column in matrix.T]
+    products = [c * jnp.expand_dims(t, axis) for c, t in zip(columns, terms, strict=True)]
+    return reduce(jnp.add, products)
+
+
+def _neighbour(x: Array, offset: int) -> Array:
+    """The tile `offset` further along the last axis but one; zero past the border."""
+    edges = [(0, 0, 0)] * x.ndim
+    edges[-2] = (-offset, offset, 0)
+    return lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+
+def _to_tiles(x: Array) -> Array:
+    """(done, outer, tile, 4, inner) -> (done, 6, outer, tile, inner)."""
+    own = [x[:, :, :, k] for k in range(4)]
+    return _mix(INPUT, [_neighbour(own[3], -1), *own, _neighbour(own[0], 1)], 1)
+
+
+def _from_tiles(g: Array) -> Array:
+    """The transpose of `_to_tiles`. Only rows 0 and 5 of INPUT reach into a neighbouring tile."""
+    reach = np.array([[0, 0, 0, INPUT[0, 0]], [INPUT[5, 5], 0, 0, 0]])
+    terms = [*(g[:, k] for k in range(6)), _neighbour(g[:, 0], 1), _neighbour(g[:, 5], -1)]
+    return _mix(np.concatenate([INPUT[:, 1:5], reach]).T, terms, 3)
+
+
+def _along_middle(matrix: np.ndarray, x: Array) -> Array:
+    return linear(
+        lambda v: _mix(matrix, [v[:, k] for k in range(v.shape[1])], 1),
+        lambda g: _mix(matrix.T, [g[:, k] for k in range(g.shape[1])], 1),
+        x,
+    )
+
+
+def _transform_kernel(kernel: Array) -> Array:
+    """(3, ..., in, out) -> (6^rank, in, out), last spatial axis first like the tiles."""
+    rank = kernel.ndim - 2
+    u = kernel.transpose(*reversed(range(rank)), rank, rank + 1)
+    for done in range(rank):
+        u = _along_middle(KERNEL, u.reshape(6**done, 3, -1))
+    return u.reshape(6**rank, *kernel.shape[-2:])
+
+
+def _block(x: Array, u: Array, pool: bool) -> Array:
+    n, *sizes, channels = x.shape
+    rank, tiles = len(sizes), [size // 4 for size in sizes]
+    # The last axis goes first: its loop is the shortest, and the data is still small.
+    for done, axis in enumerate(reversed(range(rank))):
+        inner = prod(tiles[axis + 1 :]) * channels
+        x = linear(_to_tiles, _from_tiles, x.reshape(6**done, -1, tiles[axis], 4, inner))
+    y = x.reshape(len(u), -1, channels) @ u
+    for left in reversed(range(rank)):
+        y = _along_middle(PAIRED if pool else OUTPUT, y.reshape(6**left, 6, -1))
+    if pool:
+        y = max_over(y.reshape(*[2] * (2 * rank - 1), -1), range(0, 2 * rank, 2))
+    side = 2 if pool else 4
+    y = y.reshape(*[side] * rank, n, *tiles, -1)
+    spatial = [i for axis in range(rank) for i in (rank + 1 + axis, rank - 1 - axis)]
+    y = permute(y, (rank, *spatial, y.ndim - 1))
+    return y.reshape(n, *(side * t for t in tiles), -1)
+
+
+def convolve(x: Array, kernel: Array, pool: bool) -> Array:
+    """The convolution, and with `pool` its 2-wide max-pool."""
+    sizes = x.shape[1:-1]
+    if pool and any(size % 2 for size in sizes):
+        return max_pool(convolve(x, kernel, pool=False))
+    x = jnp.pad(x, [(0, 0), *((0, -size % 4) for size in sizes), (0, 0)])
+    u = _transform_kernel(kernel)
+    tiles = prod(size // 4 for size in x.shape[1:-1])
+    y = in_chunks(lambda chunk: _block(chunk, u, pool), x, CHUNK_TILES // tiles)
+    return y[(slice(None), *(slice(size // 2 if pool else size) for size in sizes))]

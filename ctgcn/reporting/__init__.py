@@ -1,0 +1,1 @@
+"""Figures, tables and the report, made from a workdir's saved tables alone."""

@@ -1,0 +1,140 @@
+"""Fits the image network: first to name the vendor, then to diagnose."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from ctgcn.config import Config
+from ctgcn.models.cnn3d import Cnn3d
+from ctgcn.training import loop
+from ctgcn.training.loop import Params, State
+from ctgcn.training.replicas import Batched
+
+# About ten seconds of one core: how much a replica trains before the next has its turn.
+TURN_VOXELS = 2**25
+ONE_CYCLE = optax.cosine_onecycle_schedule(1000, peak_value=1.0)
+
+
+class Task(NamedTuple):
+    """One replica's stage. Both stages have the same shapes, so they share one compilation."""
+
+    key: Array | np.ndarray
+    target: Array | np.ndarray  # each scan's class; -1 for all that this fit must not see
+    classes: Array | int  # how many of the head's outputs are in use
+    epochs: Array | int
+
+
+def _probable(logits: Array, classes: Array | int) -> Array:
+    in_use = jnp.arange(logits.shape[-1]) < classes
+    return jax.nn.log_softmax(jnp.where(in_use[None], logits, -1e30))
+
+
+def flip(key: Array, batch: Array) -> Array:
+    """Mirrors each volume along each axis with probability one half."""
+    for axis, chosen in enumerate(jax.random.bernoulli(key, shape=(3, len(batch), 1, 1, 1)), 1):
+        batch = jnp.where(chosen, jnp.flip(batch, axis), batch)
+    return batch
+
+
+def draw_batch(key: Array, usable: Array, step: Array, size: int) -> tuple[Array, Array]:
+    """A step's rows, and which of them count: each usable row counts once in an epoch."""
+    count = jnp.maximum(usable.sum(), 1)
+    epoch, batch = jnp.divmod(step, -(-count // size))
+    lots = jax.random.uniform(jax.random.fold_in(key, epoch), usable.shape)
+    places = batch * size + jnp.arange(size)
+    return jnp.argsort(jnp.where(usable, lots, 2))[places % count], places < count
+
+
+def advance(
+    network: Cnn3d, config: Config, volumes: Array, turn: tuple[Task, State, tuple[Array, Array]]
+) -> State:
+    """Trains one replica over a range of steps: cross-entropy, flips, one-cycle Adam."""
+    task, state, steps = turn
+    _, order_key, flip_key = jax.random.split(task.key, 3)
+    target = jnp.asarray(task.target)
+    per_epoch = jnp.maximum(-(-(target >= 0).sum() // config.batch_size), 1)
+
+    def loss(params: Params, step: Array) -> Array:
+        rows, counted = draw_batch(order_key, target >= 0, step, config.batch_size)
+        batch = flip(jax.random.fold_in(flip_key, step), volumes[rows])
+        logits, _ = network.apply(params, batch)
+        chosen = _probable(logits, task.classes)[jnp.arange(len(rows)), target[rows]]
+        return -jnp.where(counted, chosen, 0).mean()
+
+    def rate(step: Array) -> Array:
+        done = jnp.float32(step) / jnp.float32(per_epoch * task.epochs)
+        return config.learning_rate * ONE_CYCLE(1000 * done)
+
+    return loop.train(loss, rate, state, steps, per_epoch)
+
+
+def embed(
+    network: Cnn3d, size: int, classes: int, volumes: Array, params: Params
+) -> tuple[Array, Array]:
+    """Every scan's class probabilities and features."""
+    count = len(volumes)
+    rows = jnp.minimum(jnp.arange(ceil(count / size) * size), count - 1).reshape(-1, size)
+    logits, features = lax.map(lambda batch: network.apply(params, volumes[batch]), rows)
+    scores = jax.nn.softmax(logits.reshape(rows.size, -1)[:count, :classes])
+    return scores, features.reshape(rows.size, -1)[:count]
+
+
+class CnnTrainer:
+    """Keeps a cohort's volumes on the devices, and fits replicas of the network to them."""
+
+    def __init__(self, volumes: np.ndarray, config: Config, outputs: int, replicas: int) -> None:
+        self.config, self.replicas, self.voxels = config, replicas, volumes[0].size
+        self.network = Cnn3d(config.widths, outputs, config.conv)
+        self.advance = Batched(partial(advance, self.network, config), volumes, replicas)
+        self.init = jax.jit(self.network.clone(method="native").init)
+
+    def initial(self, task: Task, body: Params | None = None) -> Params:
+        """Random weights; or those of `body`, under a new head."""
+        params = self.init(jax.random.split(task.key, 3)[0], np.zeros((1, 1, 1, 1), np.float32))
+        if body is not None:
+            params = {"params": body["params"] | {"head": params["params"]["head"]}}
+        return jax.device_get(params)
+
+    def fit(
+        self, tasks: Sequence[Task], params: Sequence[Params], trained: Callable[[float], object]
+    ) -> tuple[list[Params], list[np.ndarray]]:
+        """Each replica's weights and epoch losses. `trained` is told of the epochs as they pass.
+
+        Replicas take short turns, so five folds keep two devices as busy as six would.
+        """
+        size, count = self.config.batch_size, len(tasks)
+        slots = max(self.config.epochs, self.config.pretrain_epochs)
+        states = [jax.device_get(loop.start(p, slots)) for p in params]
+        scans = [int((task.target >= 0).sum()) for task in tasks]
+        totals = [ceil(n / size) * int(task.epochs) for n, task in zip(scans, tasks, strict=True)]
+        turns = max(1, min(max(totals), 2 * ceil(max(totals) * size * self.voxels / TURN_VOXELS / 2)))
+        for group in self.advance.groups(turns * count):
+            due = [divmod(ticket, count) for ticket in group]
+            work = [
+                (tasks[r], states[r], (totals[r] * t // turns, totals[r] * (t + 1) // turns))
+                for t, r in due
+            ]
+            for (_, r), state in zip(due, self.advance(work), strict=True):
+                loop.require_finite(state.losses, "CNN", "learning_rate")
+                states[r] = state
+            trained(sum(int(tasks[r].epochs) / turns for _, r in due))
+        # The loop averages over whole batches, the idle places of the last one included.
+        losses = [
+            state.losses[: task.epochs] * ceil(n / size) * size / max(n, 1)
+            for state, task, n in zip(states, tasks, scans, strict=True)
+        ]
+        return [state.params for state in states], losses
+
+    def embed(self, params: Sequence[Params], classes: int) -> Iterator[tuple[Array, Array]]:
+        """Each replica's probabilities and features for every scan."""
+        f = partial(embed, self.network, self.config.batch_size, classes)
+        for result in Batched(f, self.advance.shared, self.replicas)(params):
+            loop.require_finite(result, "CNN", "learning_rate")
+            yield result
