@@ -1,0 +1,44 @@
+"""Chest CT classification with graph networks. For research, not diagnosis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ctgcn.config import Config
+from ctgcn.errors import InputError
+
+__version__ = "0.1.0"
+
+# Loaded on first use: reading a scan, or asking for --help, should not wait for JAX.
+_LAZY = {
+    "Cohort": "data.entry",
+    "Inspection": "pipelines.inspection",
+    "Result": "pipelines.results",
+    "Scan": "data.scan",
+    "covid_cv": "pipelines.covid_cv",
+    "inspect_cohort": "pipelines.inspection",
+    "load_model": "pipelines.model",
+    "open_cohort": "data.cohort",
+    "phantom_cohort": "data.phantom",
+    "read_scan": "data.read",
+    "write_phantom": "data.phantom",
+}
+__all__ = ["Config", "InputError", *_LAZY]
+
+if TYPE_CHECKING:
+    from ctgcn.data.cohort import open_cohort as open_cohort
+    from ctgcn.data.entry import Cohort as Cohort
+    from ctgcn.data.phantom import phantom_cohort as phantom_cohort
+    from ctgcn.data.phantom import write_phantom as write_phantom
+    from ctgcn.data.read import read_scan as read_scan
+    from ctgcn.data.scan import Scan as Scan
+    from ctgcn.pipelines.covid_cv import covid_cv as covid_cv
+    from ctgcn.pipelines.inspection import Inspection as Inspection
+    from ctgcn.pipelines.inspection import inspect_cohort as inspect_cohort
+    from ctgcn.pipelines.model import load_model as load_model
+    from ctgcn.pipelines.results import Result as Result
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ctgcn' has no attribute {name!r}")
+    return getattr(import_module(f"ctgcn.{_LAZY[name]}"), name)

@@ -8,6 +8,7 @@ from ctgcn.errors import InputError
 METHODS = ("cnn", "gcn", "metadata")
 PAPER_SHAPE = (64, 64, 32)
 PHANTOM_SHAPE = (32, 32, 16)
+PHANTOM_PATIENTS = 480
 MOST_VOXELS = 256**3
 
 CHOICES = {

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from scipy.special import softmax
 
 from ctgcn.config import Config
 from ctgcn.models.cnn3d import Cnn3d
@@ -17,8 +18,8 @@ from ctgcn.training import loop
 from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
 
-# About ten seconds of one core: how much a replica trains before the next has its turn.
-TURN_VOXELS = 2**25
+# A few seconds of one core: how much a replica trains before the next has its turn.
+TURN_VOXELS = 2**23
 ONE_CYCLE = optax.cosine_onecycle_schedule(1000, peak_value=1.0)
 
 
@@ -31,7 +32,7 @@ class Task(NamedTuple):
     epochs: Array | int
 
 
-def _probable(logits: Array, classes: Array | int) -> Array:
+def _log_probabilities(logits: Array, classes: Array | int) -> Array:
     in_use = jnp.arange(logits.shape[-1]) < classes
     return jax.nn.log_softmax(jnp.where(in_use[None], logits, -1e30))
 
@@ -65,7 +66,7 @@ def advance(
         rows, counted = draw_batch(order_key, target >= 0, step, config.batch_size)
         batch = flip(jax.random.fold_in(flip_key, step), volumes[rows])
         logits, _ = network.apply(params, batch)
-        chosen = _probable(logits, task.classes)[jnp.arange(len(rows)), target[rows]]
+        chosen = _log_probabilities(logits, task.classes)[jnp.arange(len(rows)), target[rows]]
         return -jnp.where(counted, chosen, 0).mean()
 
     def rate(step: Array) -> Array:
@@ -75,53 +76,60 @@ def advance(
     return loop.train(loss, rate, state, steps, per_epoch)
 
 
-def embed(
-    network: Cnn3d, size: int, classes: int, volumes: Array, params: Params
-) -> tuple[Array, Array]:
-    """Every scan's class probabilities and features."""
+def initial(network: Cnn3d, key: Array) -> Params:
+    """Random weights, whose shapes depend on neither the input's size nor the method."""
+    return network.clone(method="native").init(jax.random.split(key, 3)[0], jnp.zeros((1, 1, 1, 1)))
+
+
+def embed(network: Cnn3d, size: int, volumes: Array, params: Params) -> tuple[Array, Array]:
+    """Every scan's logits and features."""
     count = len(volumes)
     rows = jnp.minimum(jnp.arange(ceil(count / size) * size), count - 1).reshape(-1, size)
-    logits, features = lax.map(lambda batch: network.apply(params, volumes[batch]), rows)
-    scores = jax.nn.softmax(logits.reshape(rows.size, -1)[:count, :classes])
-    return scores, features.reshape(rows.size, -1)[:count]
+    batches = lax.map(lambda batch: network.apply(params, volumes[batch]), rows)
+    return jax.tree.map(lambda a: a.reshape(rows.size, -1)[:count], batches)
 
 
 class CnnTrainer:
     """Keeps a cohort's volumes on the devices, and fits replicas of the network to them."""
 
     def __init__(self, volumes: np.ndarray, config: Config, outputs: int, replicas: int) -> None:
-        self.config, self.replicas, self.voxels = config, replicas, volumes[0].size
-        self.network = Cnn3d(config.widths, outputs, config.conv)
-        self.advance = Batched(partial(advance, self.network, config), volumes, replicas)
-        self.init = jax.jit(self.network.clone(method="native").init)
+        self.config, self.voxels = config, volumes[0].size
+        network = Cnn3d(config.widths, outputs, config.conv)
+        self._init = jax.jit(partial(initial, network))
+        self._advance = Batched(partial(advance, network, config), volumes, replicas)
+        forward = partial(embed, network, config.batch_size)
+        self._embed = Batched(forward, self._advance.shared, replicas)
 
-    def initial(self, task: Task, body: Params | None = None) -> Params:
-        """Random weights; or those of `body`, under a new head."""
-        params = self.init(jax.random.split(task.key, 3)[0], np.zeros((1, 1, 1, 1), np.float32))
+    def _start(self, task: Task, body: Params | None) -> State:
+        params = self._init(task.key)
         if body is not None:
             params = {"params": body["params"] | {"head": params["params"]["head"]}}
-        return jax.device_get(params)
+        epochs = max(self.config.epochs, self.config.pretrain_epochs)
+        return jax.device_get(jax.jit(loop.start, static_argnums=1)(params, epochs))
 
     def fit(
-        self, tasks: Sequence[Task], params: Sequence[Params], trained: Callable[[float], object]
+        self,
+        tasks: Sequence[Task],
+        bodies: Sequence[Params | None],
+        trained: Callable[[float], object],
     ) -> tuple[list[Params], list[np.ndarray]]:
         """Each replica's weights and epoch losses. `trained` is told of the epochs as they pass.
 
-        Replicas take short turns, so five folds keep two devices as busy as six would.
+        A replica starts from its body under a new head, or else at random. Replicas take short
+        turns, so that five folds keep two devices busy to the end.
         """
         size, count = self.config.batch_size, len(tasks)
-        slots = max(self.config.epochs, self.config.pretrain_epochs)
-        states = [jax.device_get(loop.start(p, slots)) for p in params]
+        states = list(map(self._start, tasks, bodies))
         scans = [int((task.target >= 0).sum()) for task in tasks]
         totals = [ceil(n / size) * int(task.epochs) for n, task in zip(scans, tasks, strict=True)]
-        turns = max(1, min(max(totals), 2 * ceil(max(totals) * size * self.voxels / TURN_VOXELS / 2)))
-        for group in self.advance.groups(turns * count):
+        turns = ceil(max(totals) * size * self.voxels / TURN_VOXELS)
+        for group in self._advance.groups(turns * count, at_most=count):
             due = [divmod(ticket, count) for ticket in group]
             work = [
                 (tasks[r], states[r], (totals[r] * t // turns, totals[r] * (t + 1) // turns))
                 for t, r in due
             ]
-            for (_, r), state in zip(due, self.advance(work), strict=True):
+            for (_, r), state in zip(due, self._advance(work), strict=True):
                 loop.require_finite(state.losses, "CNN", "learning_rate")
                 states[r] = state
             trained(sum(int(tasks[r].epochs) / turns for _, r in due))
@@ -132,9 +140,10 @@ class CnnTrainer:
         ]
         return [state.params for state in states], losses
 
-    def embed(self, params: Sequence[Params], classes: int) -> Iterator[tuple[Array, Array]]:
-        """Each replica's probabilities and features for every scan."""
-        f = partial(embed, self.network, self.config.batch_size, classes)
-        for result in Batched(f, self.advance.shared, self.replicas)(params):
-            loop.require_finite(result, "CNN", "learning_rate")
-            yield result
+    def embed(
+        self, params: Sequence[Params], classes: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each replica's class probabilities and features, for every scan."""
+        for logits, features in self._embed(params):
+            loop.require_finite(logits, "CNN", "learning_rate")
+            yield softmax(logits[:, :classes].astype(float), axis=1), features

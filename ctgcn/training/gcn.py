@@ -89,8 +89,12 @@ def fit(config: Config, people: Population, nodes: Nodes) -> GraphFit:
     def logits(params: Params, graph: list[Propagate], keep: Array | None = None) -> Array:
         blocks = []
         for propagate, stack in zip(graph, people.stacks, strict=True):
-            dropout = None if keep is None else tuple(jnp.split(to_blocks(keep, stack), [inputs], -1))
-            blocks.append(network.apply(params, propagate, to_blocks(nodes.features, stack), dropout))
+            dropout = (
+                None if keep is None else tuple(jnp.split(to_blocks(keep, stack), [inputs], -1))
+            )
+            blocks.append(
+                network.apply(params, propagate, to_blocks(nodes.features, stack), dropout)
+            )
         return from_blocks(blocks, people.stacks, count)
 
     whole = graph(jnp.full(count, -1) if config.gcn_variant == "no_labels" else nodes.target)

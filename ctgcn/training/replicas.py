@@ -51,12 +51,13 @@ class Batched:
             )
         )
 
-    def groups(self, count: int) -> Iterator[range]:
-        return (range(i, min(i + self.width, count)) for i in range(0, count, self.width))
+    def groups(self, count: int, at_most: int) -> Iterator[range]:
+        size = min(self.width, at_most)
+        return (range(i, min(i + size, count)) for i in range(0, count, size))
 
     def __call__(self, items: Sequence[Any]) -> Iterator[Any]:
         """The results as NumPy arrays, in order. A short last group is filled with repeats."""
-        for group in self.groups(len(items)):
+        for group in self.groups(len(items), self.width):
             filled = [items[min(group.start + i, group.stop - 1)] for i in range(self.width)]
             results = jax.device_get(self.run(self.shared, stack(filled)))
             yield from (jax.tree.map(lambda a, i=i: a[i], results) for i in range(len(group)))

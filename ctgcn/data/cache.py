@@ -1,0 +1,64 @@
+"""Keeps what was computed from scans, under a key of the source, the settings and the code."""
+
+import hashlib
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from ctgcn.data.files import OWN_FOLDER
+from ctgcn.errors import InputError
+
+# Facts that JSON can hold, and named arrays.
+Record = tuple[Any, dict[str, np.ndarray]]
+
+
+@cache
+def _code_version() -> bytes:
+    """Changes with the readers and the resampling, so a fix to them is never hidden by the cache."""
+    package = Path(__file__).parent.parent
+    sources = sorted(
+        file for part in ("data", "imaging") for file in (package / part).rglob("*.py")
+    )
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sources)).digest()
+
+
+class Cache:
+    """A folder of entries that appear whole or not at all, so runs may share it or be killed."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = (folder or platformdirs.user_cache_path("ctgcn")) / "ctgcn-scans"
+
+    def get(self, key: str, compute: Callable[[], Record]) -> Record:
+        digest = hashlib.sha256(_code_version() + key.encode("utf-8", "surrogateescape"))
+        path = self.folder / f"{digest.hexdigest()}.npz"
+        # An entry that is absent, or fails its checksum, is computed again.
+        broken = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
+        with suppress(*broken), open(path, "rb") as stream, np.load(stream) as saved:
+            arrays = dict(saved)
+            return json.loads(arrays.pop("facts").tobytes()), arrays
+        facts, arrays = compute()
+        text = json.dumps(facts)
+        self._write(path, arrays | {"facts": np.frombuffer(text.encode(), np.uint8)})
+        return json.loads(text), arrays
+
+    def _write(self, path: Path, arrays: dict[str, Any]) -> None:
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            (self.folder / OWN_FOLDER).touch()
+            with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".part", delete=False) as part:
+                np.savez(part, **arrays)
+            os.replace(part.name, path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to the cache in {self.folder}: {error.strerror}. "
+                "Name another folder with --cache_dir."
+            ) from error

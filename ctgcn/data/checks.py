@@ -1,0 +1,94 @@
+"""What stops a cohort from being trained on, and what its user should be told."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ctgcn.data.cases import Cases
+from ctgcn.errors import InputError, listing
+
+MOST_CLASSES = 100
+NOT_PICKED = "its class was not picked"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def require_classes(labels: Iterable[str]) -> list[str]:
+    classes = sorted(set(labels) - {""})
+    if len(classes) < 2:
+        found = f"one class only, {classes[0]!r}" if classes else "no labelled scans"
+        raise InputError(f"The cohort has {found}. Classification needs at least two classes.")
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"The cohort has {len(classes)} classes, over the limit of {MOST_CLASSES}. Are the "
+            "labels in the right column, or the folders one for each class?"
+        )
+    return classes
+
+
+def conflicts(cases: Cases) -> list[str]:
+    """The duplicates whose labels differ."""
+    pairs = (cases.table.iloc[list(pair)] for pair in cases.duplicates)
+    return [
+        " and ".join(f"{scan.id} ({scan.label})" for scan in pair.itertuples())
+        for pair in pairs
+        if pair.label.nunique() > 1
+    ]
+
+
+def require_trainable(cases: Cases) -> None:
+    total = len(cases.cohort.entries)
+    if cases.problems and (not cases.cohort.skip_unreadable or cases.table.empty):
+        mend = "" if cases.table.empty else "\nMend them, or go on without them: --skip_unreadable."
+        raise InputError(
+            f"{len(cases.problems)} of {count(total, 'scan')} cannot be used:"
+            f"{listing(cases.problems, 200)}{mend}"
+        )
+    if clashes := conflicts(cases):
+        raise InputError(
+            f"The same image has conflicting labels:{listing(clashes)}\n"
+            "Correct the label, or remove the duplicate."
+        )
+    require_classes(cases.table.label)
+
+
+def warnings(cases: Cases) -> list[str]:
+    """What may make a result misleading. Free of paths and ids."""
+    table, found = cases.table, []
+    if not table.empty and table.hounsfield.nunique() > 1:
+        others = Counter(table.label[~table.hounsfield.astype(bool)])
+        which = ", ".join(f"{number} {label}" for label, number in sorted(others.items()))
+        found.append(
+            f"The cohort mixes Hounsfield units with other values ({which} are not in HU). A "
+            "network can tell the two apart, so a result may reflect the format, not the disease."
+        )
+    if gaps := sum("may be missing" in note for notes in table.get("notes", []) for note in notes):
+        found.append(f"Slices may be missing from {count(gaps, 'scan')}: their numbers have gaps.")
+    return found
+
+
+def notes(cases: Cases) -> list[str]:
+    """What was assumed or chosen in reading the cohort. Free of paths and ids."""
+    table, found = cases.table, list(cases.cohort.notes)
+    for why, number in Counter(why for _, why in cases.cohort.left_out).items():
+        found.append(f"Left out, because {why}: {number}. excluded.csv lists them.")
+    if table.empty:
+        return found
+    unnamed = table[(table.listed_patient == "") & (table.header_patient == "")]
+    if len(unnamed):
+        rule = "subfolder or file of a class" if (unnamed.folder != "").any() else "of them"
+        found.append(
+            f"Nothing names the patient of {count(len(unnamed), 'scan')}, so each {rule} counts "
+            "as one. If a patient has several, list them in a manifest's patient column."
+        )
+    if copies := len({copy for _, copy in cases.duplicates}):
+        found.append(f"Duplicates of other scans: {copies}. Each stays in its original's fold.")
+    if not table.hounsfield.any():
+        found.append("The values are not Hounsfield units, and were not clipped.")
+    if remarked := sum(map(bool, table.notes)):
+        found.append(
+            f"A series was chosen, or geometry mended or assumed, for {count(remarked, 'scan')}. "
+            "scans.csv records how."
+        )
+    return found

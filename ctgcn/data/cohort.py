@@ -1,0 +1,144 @@
+"""Lists a cohort from a manifest, a label sheet with an export, or class folders."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ctgcn.data import files
+from ctgcn.data.cache import Cache
+from ctgcn.data.checks import NOT_PICKED
+from ctgcn.data.discover import find_scans
+from ctgcn.data.entry import Cohort, Entry
+from ctgcn.data.join import join
+from ctgcn.data.manifest import path_entries, read_manifest
+from ctgcn.data.names import class_name
+from ctgcn.errors import InputError
+
+AnyPath = str | os.PathLike[str]
+MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
+WRAPPERS = ("images", "scans", "data", "dicom", "nifti")
+
+
+def _absolute(path: AnyPath) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if p.is_dir() and not files.is_hidden(p.name))
+
+
+def _stray_note(strays: Sequence[str]) -> tuple[str, ...]:
+    # Anything longer than an extension might be part of a name or a UID.
+    suffixes = (Path(file).suffix.lower() for file in strays)
+    kinds = Counter(s if s[1:].isalpha() and len(s) <= 5 else "other" for s in suffixes)
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(5))
+    return (f"Files that are not scans were passed over: {counts}.",) if strays else ()
+
+
+def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
+    entries, strays, empty = [], [], []
+    for folder in _subfolders(root):
+        # Unpacking an archive often adds a level that is not a patient.
+        top, inner = folder, _subfolders(folder)
+        if len(inner) == 1 and inner[0].name.casefold() in (folder.name.casefold(), *WRAPPERS):
+            beside = [p for p in folder.iterdir() if p.is_file() and not files.is_hidden(p.name)]
+            top = folder if beside else inner[0]
+        found, rest = find_scans(top, series, cache)
+        strays += rest
+        if not found and not any(folder.glob(f"**/{files.OWN_FOLDER}")):
+            empty.append((folder.name, "the class folder holds no scans"))
+        seen = Counter[str]()
+        for scan in found:
+            name = scan.source.path.relative_to(root).as_posix()
+            seen[name] += 1
+            name = name if seen[name] == 1 else f"{name} #{seen[name]}"
+            entries.append(Entry(name, class_name(folder.name), scan.source, folder=scan.folder))
+    if not entries:
+        raise InputError(
+            f"{root} has no subfolders with scans. Give a folder with one subfolder for each "
+            "class, or a manifest with the columns path and label."
+        )
+    loose = [p.name for p in sorted(root.iterdir()) if files.is_volume(p.name)]
+    left_out = empty + [(name, "it lies outside the class folders") for name in loose]
+    return Cohort(root.name, tuple(entries), left_out=tuple(left_out), notes=_stray_note(strays))
+
+
+def _from_manifest(
+    path: Path, scans: Path | None, columns: Mapping[str, str], series: str, cache: Cache
+) -> Cohort:
+    rows, base = read_manifest(path, columns), scans or path.parent
+    name = path.parent.name if path.stem.lower() == "manifest" else path.stem
+    # The phantom's manifest has this column, so its results stay marked when read from disk.
+    synthetic = any(row.others.get("synthetic", "").lower() in ("true", "yes", "1") for row in rows)
+    if "path" in rows[0].cells:
+        return Cohort(name, tuple(path_entries(rows, base, series)), synthetic)
+    found, strays = find_scans(base, series, cache)
+    entries, unmatched = join(rows, found, base, series)
+    if len(unmatched) == len(found):
+        raise InputError(
+            f"{path} has no path column, and none of its ids matches one of the {len(found)} scans "
+            f"under {base}. Name the column with --columns=path=NAME, or the export with --scans."
+        )
+    notes = _stray_note([file for file in strays if file != str(path)])
+    return Cohort(name, tuple(entries), synthetic, left_out=tuple(unmatched), notes=notes)
+
+
+def pick_classes(cohort: Cohort, classes: Mapping[str, Sequence[str]]) -> Cohort:
+    """Keeps the labels that `classes` lists, each under its new name."""
+    pairs = [(class_name(old), class_name(new)) for new, olds in classes.items() for old in olds]
+    renamed, there = dict(pairs), sorted({entry.label for entry in cohort.entries} - {""})
+    for old, new in pairs:
+        if old not in there:
+            raise InputError(f"--classes: {old!r} is not one of the labels: {', '.join(there)}.")
+        if not new or renamed[old] != new:
+            raise InputError(f"--classes: {old!r} must go to exactly one named class.")
+    renamed[""] = ""  # a missing label stays a problem
+    kept = tuple(replace(e, label=renamed[e.label]) for e in cohort.entries if e.label in renamed)
+    rest = [(e.id, NOT_PICKED) for e in cohort.entries if e.label not in renamed]
+    return replace(cohort, entries=kept, left_out=(*cohort.left_out, *rest))
+
+
+def open_cohort(
+    data: AnyPath,
+    *,
+    scans: AnyPath | None = None,
+    columns: Mapping[str, str] | None = None,
+    classes: Mapping[str, Sequence[str]] | None = None,
+    series: str = "",
+    skip_unreadable: bool = False,
+    cache_dir: AnyPath | None = None,
+) -> Cohort:
+    """Lists the scans of a manifest, or of a folder with one subfolder for each class.
+
+    Args:
+        data: the manifest or the folder. A folder that holds a manifest stands for it.
+        scans: where a manifest's scans are, if not beside it.
+        columns: the manifest's own name for a role, as in `{"label": "PCR"}`.
+        classes: the labels to keep and merge, as in `{"well": ["CT-0"], "ill": ["CT-1", "CT-2"]}`.
+        series: the DICOM series to read where there are several: number, UID or description.
+        skip_unreadable: go on without unusable scans, and list them, instead of stopping.
+        cache_dir: where preprocessed scans are kept; by default the user's cache folder.
+    """
+    path, root = _absolute(data), None if scans is None else _absolute(scans)
+    cache_folder = None if cache_dir is None else _absolute(cache_dir)
+    if not path.exists():
+        raise InputError(
+            f"There is no {data}. --data takes a manifest or a folder of class folders."
+        )
+    if root and not root.is_dir():
+        raise InputError(f"--scans: there is no folder {scans}.")
+    try:
+        if path.is_dir():
+            path = min((p for p in path.iterdir() if p.name.lower() in MANIFESTS), default=path)
+        if not path.is_dir():
+            cohort = _from_manifest(path, root, columns or {}, series, Cache(cache_folder))
+        elif root or columns:
+            raise InputError(f"--scans and --columns go with a manifest, but {data} is a folder.")
+        else:
+            cohort = _from_folders(path, series, Cache(cache_folder))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    cohort = replace(cohort, cache_dir=cache_folder, skip_unreadable=skip_unreadable)
+    return pick_classes(cohort, classes) if classes else cohort

@@ -1,0 +1,45 @@
+"""A cohort as it is listed, before any scan is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from ctgcn.data.scan import Scan, ScanError
+
+
+class Source(Protocol):
+    def read(self) -> Scan: ...
+
+    def signature(self) -> str:
+        """Text that changes whenever `read` would give another scan."""
+        ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One scan. Empty text is unknown, and may yet come from the scan's header."""
+
+    id: str
+    label: str
+    source: Source | ScanError  # the error, if listing has already shown that it is unusable
+    row: int | None = None  # in the manifest
+    patient: str | None = None  # None where nothing lists patients
+    folder: str = ""  # the name of the folder or file that stands for the patient
+    vendor: str = ""
+    hospital: str = ""
+    fold: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # the manifest's other cells
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Labelled scans and how to read them. `open_cohort` and `phantom_cohort` make one."""
+
+    name: str
+    entries: tuple[Entry, ...]
+    synthetic: bool = False
+    cache_dir: Path | None = None
+    skip_unreadable: bool = False
+    left_out: tuple[tuple[str, str], ...] = ()  # the id of each scan outside the study, and why
+    notes: tuple[str, ...] = ()  # without paths or ids: the report shows them

@@ -1,0 +1,68 @@
+"""Files that hold a whole volume: NIfTI, NRRD and MetaImage."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from isal import igzip
+
+from ctgcn.data.scan import LPS_TO_RAS, Scan, ScanError, require_size
+
+MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's unit code: metres and microns
+
+
+def _three_axes(shape: Sequence[int]) -> tuple[int, ...]:
+    require_size(shape)
+    if any(size > 1 for size in shape[3:]):
+        found = "x".join(map(str, shape))
+        raise ScanError("the file holds several volumes", f"{found}; save the one you mean")
+    return (*shape, 1, 1)[:3]
+
+
+def read_nifti(path: Path) -> Scan:
+    header_only: Any = nib.load(path)
+    header, shape = header_only.header, _three_axes(header_only.shape)
+    # ISA-L inflates twice as fast as zlib.
+    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
+        image = type(header_only).from_file_map(
+            {"image": nib.FileHolder(fileobj=stream)}, mmap=False
+        )
+        stored = image.dataobj.get_unscaled()
+        stream.read(1)  # gzip tests its checksum only at the end
+    voxels, slope, intercept = stored, image.dataobj.slope, image.dataobj.inter
+    if (slope, intercept) != (1, 0):
+        voxels = stored.astype(np.float32) * np.float32(slope) + np.float32(intercept)
+    unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
+    placed = header["sform_code"] or header["qform_code"]
+    notes = () if placed else ("the header gives no orientation; LAS was assumed",)
+    affine = np.diag([unit, unit, unit, 1]) @ image.affine
+    return Scan(voxels.reshape(shape, order="F"), affine, notes=notes)
+
+
+def read_itk(path: Path) -> Scan:
+    import SimpleITK  # slow to load, and few cohorts need it
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("MetaImageIO" if path.suffix.lower().startswith(".mh") else "NrrdImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    shape = _three_axes((*reader.GetSize(), 1, reader.GetNumberOfComponents()))
+    image = reader.Execute()
+    rank, affine = min(image.GetDimension(), 3), np.eye(4)
+    axes = np.reshape(image.GetDirection(), (image.GetDimension(), -1)) * image.GetSpacing()
+    affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], image.GetOrigin()[:rank]
+    return Scan(SimpleITK.GetArrayFromImage(image).reshape(shape[::-1]).T, LPS_TO_RAS @ affine)
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files that a detached header keeps its voxels in."""
+    if path.suffix.lower() not in (".mhd", ".nhdr"):
+        return []
+    pattern = r"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$"
+    found = re.search(pattern, path.read_text("utf-8", "surrogateescape"), re.MULTILINE)
+    if found and (path.parent / found[1]).is_file():
+        return [path.parent / found[1]]
+    return sorted(path.parent.iterdir())  # a list or a pattern: any neighbour may be meant

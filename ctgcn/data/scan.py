@@ -1,0 +1,89 @@
+"""A volume with its geometry, and the rules that hold for every format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+
+import numpy as np
+from nibabel import orientations
+
+from ctgcn.errors import InputError
+
+MOST_VOXELS = 2**31
+LONGEST_AXIS = 2**14
+LOWEST_HU = -1024
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+class ScanError(InputError):
+    """A scan that cannot be used. `cause` holds no path or id, so a shared report may show it."""
+
+    def __init__(self, cause: str, detail: str = "") -> None:
+        super().__init__(cause, detail)
+        self.cause, self.detail = cause, detail
+
+    def __str__(self) -> str:
+        return f"{self.cause} ({self.detail})" if self.detail else self.cause
+
+
+@dataclass(frozen=True)
+class Scan:
+    """One volume. Text that the file does not give is empty.
+
+    Attributes:
+        voxels: axes running towards the patient's right, front and head (RAS+).
+        affine: voxel indices to RAS millimetres. A tilted gantry shows as a shear.
+        hounsfield: whether the values are Hounsfield units.
+        patient: the header's id, never the name.
+        acquisition: slice thickness, kernel and the like.
+        notes: what was chosen or assumed in reading it.
+    """
+
+    voxels: np.ndarray
+    affine: np.ndarray
+    vendor: str = ""
+    hospital: str = ""
+    hounsfield: bool = False
+    patient: str = ""
+    study: str = ""
+    acquisition: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+
+def require_size(shape: Sequence[int]) -> None:
+    """Refuses an absurd header before any memory is set aside for it."""
+    sizes = [int(size) for size in shape]
+    if min(sizes) < 1 or max(sizes) > LONGEST_AXIS or prod(sizes) > MOST_VOXELS:
+        limit = f"the limit is {LONGEST_AXIS} along an axis and {MOST_VOXELS} in all"
+        claim = "x".join(map(str, sizes))
+        raise ScanError("the header claims an impossible size", f"{claim} voxels; {limit}")
+
+
+def sample(voxels: np.ndarray) -> np.ndarray:
+    """At most 64 evenly spread voxels along each axis."""
+    return voxels[tuple(slice(None, None, -(-size // 64)) for size in voxels.shape)]
+
+
+def standardise(scan: Scan) -> Scan:
+    """Turns the axes to RAS+, recognises Hounsfield units, and makes their padding air."""
+    voxels, affine = scan.voxels, scan.affine
+    if voxels.dtype.kind not in "iuf":
+        raise ScanError("the voxels are not plain numbers", f"their type is {voxels.dtype}")
+    if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
+        raise ScanError("some voxels are NaN or infinite", "set them to air, -1000")
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        raise ScanError("the header's orientation or spacing is invalid")
+    turn = orientations.io_orientation(affine)
+    affine = affine @ orientations.inv_ornt_aff(turn, voxels.shape)
+    turned = orientations.apply_orientation(voxels, turn)
+    # Any part of a chest has air, lung or fat. Stored, windowed and normalised values have none.
+    some = sample(turned)
+    hounsfield = scan.hounsfield or bool(((some > -1100) & (some < -80)).mean() > 1e-3)
+    if hounsfield and voxels.min() < LOWEST_HU:
+        voxels = np.maximum(voxels, LOWEST_HU, out=voxels if voxels.flags.writeable else None)
+        turned = orientations.apply_orientation(voxels, turn)
+    return replace(scan, voxels=turned, affine=affine, hounsfield=hounsfield)

@@ -1,0 +1,129 @@
+"""`inspect`: says what is in a cohort and what is wrong with it, without training."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctgcn.config import Config
+from ctgcn.data import checks
+from ctgcn.data.cases import Cases
+from ctgcn.data.entry import Cohort
+from ctgcn.errors import InputError
+from ctgcn.evaluation.baseline import screen
+from ctgcn.evaluation.splits import make_replicas
+from ctgcn.pipelines import inputs
+from ctgcn.pipelines.workdir import claim, describe_run
+from ctgcn.reporting import cohort as description
+from ctgcn.reporting import store
+from ctgcn.reporting.console import Console, screening_rows
+from ctgcn.reporting.report import write_inspection_report
+
+CONTACT_SHEET = 32
+TELLING_AUC = 0.8
+
+
+@dataclass(frozen=True)
+class Inspection:
+    workdir: Path
+    summary: dict[str, Any]
+    scans: pd.DataFrame
+    excluded: pd.DataFrame
+
+
+def _columns(cases: Cases) -> dict[str, list[str]]:
+    """Everything that is known of each scan beside its pixels and its label."""
+    table = cases.table
+    shape, spacing = np.array(list(table["shape"])), np.array(list(table.spacing))
+    extent = (shape * spacing).round(1)
+    acquired = pd.DataFrame(list(table.acquisition), index=table.index).assign(
+        hounsfield=table.hounsfield,
+        slices=shape[:, 2],
+        pixel_spacing=spacing[:, 0],
+        slice_spacing=spacing[:, 2],
+        extent_x=extent[:, 0],
+        extent_y=extent[:, 1],
+        extent_z=extent[:, 2],
+    )
+    listed = pd.DataFrame([dict(entry.columns) for entry in cases.entries], index=table.index)
+    columns = table[["vendor", "hospital"]].join(acquired).join(listed, rsuffix=" (manifest)")
+    return {name: list(map(str, cells)) for name, cells in columns.fillna("").items()}
+
+
+def _screening(cases: Cases, config: Config) -> list[dict[str, Any]]:
+    table = cases.table
+    if table.empty or not 2 <= len(cases.classes) <= checks.MOST_CLASSES:
+        return []
+    folds = max(2, min(config.folds, table.groupby("label").group.nunique().min()))
+    try:
+        replicas = make_replicas(table, replace(config, folds=folds, seeds=1), given=False)
+    except InputError:  # too few patients, which `_obstacles` reports
+        return []
+    return screen(_columns(cases), inputs.encode(table.label)[0], replicas)
+
+
+def _obstacles(cases: Cases, config: Config) -> list[str]:
+    """What would stop training, beside unusable scans. It may name files, so it stays local."""
+    usable = replace(cases, problems=())
+    if usable.table.empty:
+        return []
+    try:
+        checks.require_trainable(usable)
+        make_replicas(cases.table, config, given=cases.cohort.entries[0].fold is not None)
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
+def _spread(table: pd.DataFrame) -> list[int]:
+    """Rows for the contact sheet, taken in turn from each class, vendor and kind of values."""
+    turn = table.groupby(["label", "vendor", "hounsfield"]).cumcount()
+    return list(
+        table.loc[turn.sort_values(kind="stable").index[:CONTACT_SHEET]]
+        .sort_values(["label", "number"])
+        .index
+    )
+
+
+def inspect_cohort(
+    cohort: Cohort,
+    config: Config | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Inspection:
+    """Reads a cohort as `covid_cv` would, and reports its problems instead of stopping at them."""
+    config, console = config or Config(), Console(quiet)
+    shape = inputs.input_shape(cohort, config, console)
+    cases = inputs.read_volumes(cohort, shape, console)
+    summary = description.summarise(cases) | {"screening": _screening(cases, config)}
+    if telling := [
+        row["column"] for row in summary["screening"] if max(row["by_class"]) >= TELLING_AUC
+    ]:
+        summary["warnings"].append(
+            f"The label can be told from each of these alone, with an AUC of {TELLING_AUC} or more: "
+            f"{', '.join(telling)}. A result may reflect them, not the disease."
+        )
+    if clashes := len(checks.conflicts(cases)):
+        summary["warnings"].append(f"Duplicates with conflicting labels: {clashes}.")
+
+    description.announce(cases, summary, console)
+    for first, copy in cases.duplicates:
+        console.say(f"Duplicate: {cases.table.id[first]} and {cases.table.id[copy]}")
+    for rows in filter(None, (summary["counts"], summary["geometry"])):
+        console.table(rows)
+    if summary["screening"]:
+        console.table(screening_rows(summary["screening"], cases.classes))
+    for obstacle in _obstacles(cases, config):
+        console.say(f"Training would stop: {obstacle}")
+
+    with claim(workdir, cohort.name, describe_run("inspect", {"shape": shape}, cases)) as folder:
+        description.save(cases, summary, folder)
+        shown = _spread(cases.table) if len(cases.table) else []
+        titles = [f"{cases.table.number[row]}: {cases.table.label[row]}" for row in shown]
+        write_inspection_report(folder, list(cases.volumes(shown)), titles)
+        console.say(f"Report: {folder / 'report.html'}")
+        tables = (store.read_csv(folder / name) for name in ("scans.csv", "excluded.csv"))
+        return Inspection(folder, summary, *tables)

@@ -1,0 +1,92 @@
+"""Describes a cohort: tables that stay local, and a summary that is safe to share."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctgcn.data import checks
+from ctgcn.data.cases import Cases
+from ctgcn.reporting import store
+from ctgcn.reporting.console import Console, Rows
+
+
+def _counts(table: pd.DataFrame) -> Rows:
+    places = [table[name].replace("", "unknown") for name in ("vendor", "hospital")]
+    counts = pd.crosstab(places, table.label)
+    rows = [[*place, *map(int, row)] for place, row in counts.iterrows()]
+    return [["vendor", "hospital", *counts.columns], *rows, ["all", "", *map(int, counts.sum())]]
+
+
+def _geometry(table: pd.DataFrame) -> Rows:
+    shape, spacing = np.array(list(table["shape"])), np.array(list(table.spacing))
+    measures = {"voxels": shape, "spacing (mm)": spacing, "extent (mm)": shape * spacing}
+    rows = [
+        [
+            name,
+            *(" x ".join(f"{v:.4g}" for v in q) for q in np.quantile(values, [0, 0.5, 1], axis=0)),
+        ]
+        for name, values in measures.items()
+    ]
+    return [["", "least", "median", "most"], *rows]
+
+
+def summarise(cases: Cases) -> dict[str, Any]:
+    """Without paths or ids: a scan is named by its number in the cohort."""
+    table = cases.table
+    return {
+        "synthetic": cases.cohort.synthetic,
+        "scans": len(table),
+        "patients": len(set(table.get("patient", []))),
+        "classes": dict(sorted(Counter(table.get("label", [])).items())),
+        "counts": _counts(table) if len(table) else [],
+        "geometry": _geometry(table) if len(table) else [],
+        "warnings": checks.warnings(cases),
+        "notes": checks.notes(cases),
+        "unusable": [[p.number, p.entry.label, p.error.cause] for p in cases.problems],
+        "duplicates": [
+            [cell for row in pair for cell in table.iloc[row][["number", "label"]]]
+            for pair in cases.duplicates
+        ],
+    }
+
+
+def announce(cases: Cases, summary: dict[str, Any], console: Console) -> None:
+    kind = "SYNTHETIC phantom cohort" if summary["synthetic"] else "Cohort"
+    scans, patients = (
+        checks.count(summary["scans"], "scan"),
+        checks.count(summary["patients"], "patient"),
+    )
+    classes = ", ".join(f"{number} {name}" for name, number in summary["classes"].items())
+    console.say(f"{kind}: {scans} of {patients} ({classes or 'none is usable'}).")
+    for warning in summary["warnings"]:
+        console.say(f"WARNING: {warning}")
+    for note in summary["notes"]:
+        console.say(note)
+    for problem in cases.problems:
+        console.say(f"Unusable: {problem}")
+    unexpected = [row for row in cases.cohort.left_out if row[1] != checks.NOT_PICKED]
+    for name, why in unexpected[:20]:
+        console.say(f"Left out: {name}: {why}")
+
+
+def save(cases: Cases, summary: dict[str, Any], workdir: Path) -> None:
+    """Writes scans.csv, excluded.csv and cohort.json."""
+    table = cases.table
+    columns = ["number", "id", "patient", "group", "label", "vendor", "hospital", "hounsfield"]
+    scans = table.reindex(columns=columns)
+    if len(table):
+        for name in ("shape", "spacing"):
+            scans[name] = [" x ".join(f"{v:g}" for v in values) for values in table[name]]
+        originals = {copy: table.id.iloc[first] for first, copy in reversed(cases.duplicates)}
+        scans["duplicate_of"] = [originals.get(row, "") for row in range(len(table))]
+        scans["notes"] = ["; ".join(notes) for notes in table.notes]
+    store.write_csv(workdir / "scans.csv", scans)
+    excluded = [(str(p.number), p.entry.id, str(p.error)) for p in cases.problems]
+    excluded += [("", name, why) for name, why in cases.cohort.left_out]
+    store.write_csv(
+        workdir / "excluded.csv", pd.DataFrame(excluded, columns=["number", "id", "reason"])
+    )
+    store.write_json(workdir / "cohort.json", summary)

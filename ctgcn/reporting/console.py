@@ -1,0 +1,66 @@
+"""What a run says in the terminal: remarks and tables on stdout, progress on stderr."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+BAR = "{desc:<10}{percentage:3.0f}% |{bar:30}| {elapsed} elapsed, {remaining} remaining"
+TITLES = {"auc": "AUC", "f1": "F1"}
+Rows = Sequence[Sequence[object]]
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+@dataclass(frozen=True)
+class Console:
+    quiet: bool = False
+
+    def say(self, text: str = "") -> None:
+        if not self.quiet:
+            print(printable(text), flush=True)
+
+    def table(self, rows: Rows) -> None:
+        cells = [[str(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+        self.say("\n" + "\n".join(lines) + "\n")
+
+    def progress(self, title: str, total: int) -> tqdm:
+        pause = 0.2 if sys.stderr.isatty() else 10  # a log file keeps every update
+        return tqdm(
+            desc=title,
+            total=total,
+            bar_format=BAR,
+            mininterval=pause,
+            miniters=0,
+            disable=self.quiet,
+        )
+
+
+def metrics_rows(metrics: Mapping[str, Any]) -> Rows:
+    names = list(next(iter(metrics.values())))
+    rows = [
+        [method, *("{value:.3f} ({low:.3f}-{high:.3f})".format(**found[name]) for name in names)]
+        for method, found in metrics.items()
+    ]
+    return [["method", *(TITLES.get(name, name) for name in names)], *rows]
+
+
+def screening_rows(screened: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> Rows:
+    each = list(classes) if len(classes) > 2 else []
+    rows = [
+        [
+            row["column"],
+            row["kind"],
+            *(f"{v:.2f}" for v in [row["auc"], *row["by_class"][: len(each)]]),
+        ]
+        for row in screened
+    ]
+    return [["column", "read as", "AUC alone", *each], *rows]
