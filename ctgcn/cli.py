@@ -108,7 +108,7 @@ def _pairs(text: str | None) -> list[tuple[str, str]]:
     return [(left.strip(), (right if equals else left).strip()) for left, equals, right in parts]
 
 
-def _cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
+def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
     if values.data is None:
         for name in ("scans", "columns", "classes", "series"):
             if values[name].present:
@@ -153,8 +153,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             manifest = ctgcn.write_phantom(values.write_phantom, values.phantom_patients)
             print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
         else:
-            cohort = _cohort(values)
-            getattr(ctgcn, EXPERIMENTS[values.experiment])(cohort, config, values.workdir)
+            getattr(ctgcn, EXPERIMENTS[values.experiment])(cohort(values), config, values.workdir)
     except (InputError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         return 1

@@ -46,7 +46,7 @@ class Config:
 
     shape: tuple[int, ...] | None = None
     widths: tuple[int, ...] = (30, 60, 90, 120, 150, 150)
-    epochs: int = 10
+    epochs: int = 16
     pretrain_epochs: int = 2
     batch_size: int = 16
     learning_rate: float = 5e-4

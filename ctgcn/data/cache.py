@@ -23,7 +23,7 @@ Record = tuple[Any, dict[str, np.ndarray]]
 
 @cache
 def _code_version() -> bytes:
-    """Changes with the readers and the resampling, so a fix to them is never hidden by the cache."""
+    """Changes with the readers and the resampling, so the cache never hides a fix to them."""
     package = Path(__file__).parent.parent
     sources = sorted(
         file for part in ("data", "imaging") for file in (package / part).rglob("*.py")

@@ -12,7 +12,7 @@ from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from ctgcn.data.cache import Cache, Record
-from ctgcn.data.duplicates import find_duplicates, fingerprint
+from ctgcn.data.duplicates import Fingerprint, find_duplicates, fingerprint
 from ctgcn.data.entry import Cohort, Entry, Source
 from ctgcn.data.identity import identify, without_placeholders
 from ctgcn.data.names import one_spelling
@@ -52,11 +52,11 @@ class Cases:
 
     @property
     def classes(self) -> list[str]:
-        return sorted(set(self.table.label))
+        return sorted(set(self.table.get("label", [])))
 
     @property
     def entries(self) -> list[Entry]:
-        return [self.cohort.entries[number - 1] for number in self.table.number]
+        return [self.cohort.entries[number - 1] for number in self.table.get("number", [])]
 
     def volumes(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         cache, entries = Cache(self.cohort.cache_dir), self.entries
@@ -93,7 +93,7 @@ def _prepare(source: Source, preparation: Preparation) -> Record:
         "notes": scan.notes,
         "digest": hashlib.sha256(volume.tobytes()).hexdigest(),
     }
-    return facts, {"volume": volume, "fingerprint": fingerprint(scan.voxels)}
+    return facts, {"volume": volume, **fingerprint(scan.voxels)._asdict()}
 
 
 def _fetch(entry: Entry, preparation: Preparation, cache: Cache) -> Record | ScanError:
@@ -128,13 +128,13 @@ def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], obje
     """Preprocesses what the cache lacks, in parallel. `done` is called after each scan."""
     cache = Cache(cohort.cache_dir)
 
-    def summary(entry: Entry) -> tuple[dict[str, Any], np.ndarray] | ScanError:
+    def summary(entry: Entry) -> tuple[dict[str, Any], Fingerprint] | ScanError:
         found = _fetch(entry, preparation, cache)
         if isinstance(found, ScanError):
             return found
         if entry.patient == "" and not found[0]["header_patient"]:
             return ScanError("the patient is missing", "without it the split could leak")
-        return found[0], found[1]["fingerprint"]
+        return found[0], Fingerprint(*(found[1][name] for name in Fingerprint._fields))
 
     rows, prints, problems = [], [], []
     # Decoders and products release the interpreter's lock, so threads use all the cores.

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import pydicom
 from ctgcn.data import files
 from ctgcn.data.cache import Cache
 from ctgcn.data.formats import volumes
-from ctgcn.data.formats.dicom_files import as_text, is_dicom
+from ctgcn.data.formats.dicom_files import as_text, holds_no_image, is_dicom, is_remnant
 from ctgcn.data.names import identifier, known
 from ctgcn.data.read import Files
 
@@ -27,8 +26,7 @@ class Header(NamedTuple):
 KEYWORDS = ("PatientID", "InstitutionName", "AccessionNumber", "StudyInstanceUID")
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     source: Files
     folder: str  # the subfolder or file that stands for the patient; empty if it holds several
     header: Header = Header()
@@ -38,15 +36,14 @@ def _header(file: str) -> Header | str:
     """Who an image belongs to; or "damaged", or "stray" for what is no DICOM image."""
     try:
         if not is_dicom(file):
-            return "damaged" if file.lower().endswith(".dcm") else "stray"
-        tags = [*KEYWORDS, "Rows"]
+            return "damaged" if is_remnant(file) else "stray"
+        tags = [*KEYWORDS, "SOPClassUID", "Rows"]
         data = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
         patient, hospital, accession, study = (as_text(data.get(word)) for word in KEYWORDS)
     except Exception:  # reading the scan will name the cause
         return "damaged"
     if "Rows" not in data:
-        kind = data.file_meta.get("MediaStorageSOPClassUID")
-        return "stray" if kind and "Image" not in kind.name else "damaged"
+        return "stray" if holds_no_image(data) else "damaged"
     return Header(identifier(patient), identifier(hospital), identifier(accession), known(study))
 
 

@@ -1,20 +1,29 @@
 """Finds one image under two names, also when it was saved again in another format.
 
-Anatomy looks alike from patient to patient, but noise does not. A fingerprint is the sign of the
-in-plane Laplacian at fixed places. It outlasts rescaling, windowing to 8 bits and JPEG, and its
-places are symmetric, so a mirrored or transposed copy only reorders it.
+A fingerprint holds the values at fixed places, which show the anatomy, and the sign of the
+in-plane Laplacian there, which shows the noise. A copy shares both, even after rescaling,
+windowing or JPEG. The places are symmetric, so a mirrored or transposed copy only reorders them.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 PLACES, REACH = 256, 2
-LEAST_EVIDENCE, LEAST_AGREEMENT = 512, 0.7
+LEAST_EVIDENCE, CANDIDATES = 512, 8
+# The least agreement of noise and correlation of values. 8-bit copies may have been through JPEG.
+LEAST_MATCH, LEAST_MATCH_8_BIT = (0.9, 0.999), (0.4, 0.99)
 # Whether x and y are swapped, and whether each axis is then mirrored.
 VIEWS = list(product((0, 1), repeat=4))
+
+
+class Fingerprint(NamedTuple):
+    signs: np.ndarray  # (views, places) of -1, 0 or 1
+    values: np.ndarray  # (views, places), spread over 0 to 255
+    eight_bit: np.ndarray
 
 
 def _compose(a: Sequence[int], b: Sequence[int]) -> int:
@@ -24,43 +33,54 @@ def _compose(a: Sequence[int], b: Sequence[int]) -> int:
 
 
 REORDERINGS = np.array([[_compose(a, b) for a in VIEWS] for b in VIEWS])
-_FRACTIONS = np.random.default_rng(0).random((3, PLACES))
+_DRAWN = np.random.default_rng(0).random((3, PLACES))
+_FRACTIONS = np.stack([_DRAWN[[swap, 1 - swap, 2]] for swap, *_ in VIEWS], 1)
+_MIRRORED = np.array(VIEWS, bool).T[1:, :, None]
 
 
-def fingerprint(voxels: np.ndarray) -> np.ndarray:
-    """(views, places) of -1, 0 or 1; all zero for a volume too small to tell by."""
-    signs = np.zeros((len(VIEWS), PLACES), np.int8)
-    room = np.array(voxels.shape)[:, None] - [[2 * REACH], [2 * REACH], [0]]
-    if room.min() < 1 or room.prod() < LEAST_EVIDENCE:
-        return signs
-    for view, (swap, *mirror) in enumerate(VIEWS):
-        index = (_FRACTIONS[[swap, 1 - swap, 2]] * room).astype(int)
-        index = np.where(np.array(mirror)[:, None], room - 1 - index, index)
-        x, y, z = index[0] + REACH, index[1] + REACH, index[2]
-        around = [(x - REACH, y), (x + REACH, y), (x, y - REACH), (x, y + REACH)]
-        values = np.array([voxels[i, j, z] for i, j in around], float)
-        signs[view] = np.sign(values.sum(0) - 4 * voxels[x, y, z].astype(float))
-    return signs
+def fingerprint(voxels: np.ndarray) -> Fingerprint:
+    """All zero for a volume too small to tell by."""
+    room = (np.array(voxels.shape) - [2 * REACH, 2 * REACH, 0])[:, None, None]
+    values = laplacian = np.zeros((len(VIEWS), PLACES))
+    if room.min() > 0 and room.prod() >= LEAST_EVIDENCE:
+        index = (_FRACTIONS * room).astype(int)
+        x, y, z = np.where(_MIRRORED, room - 1 - index, index)
+        cross = [(1, 1), (0, 1), (2, 1), (1, 0), (1, 2)]
+        values, *around = (voxels[x + i * REACH, y + j * REACH, z].astype(float) for i, j in cross)
+        laplacian = sum(around) - 4 * values
+    spread = np.round((values - values.min()) * 255 / (np.ptp(values) or 1))
+    eight_bit = np.array((values == np.clip(values.round(), 0, 255)).all())
+    return Fingerprint(np.sign(laplacian).astype(np.int8), spread.astype(np.uint8), eight_bit)
 
 
-def same_image(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether two fingerprints agree, where both have a sign, in any view."""
-    products = a[REORDERINGS] * b
-    evidence, agreement = np.abs(products).sum((1, 2)), products.sum((1, 2))
-    return bool(((evidence >= LEAST_EVIDENCE) & (agreement >= LEAST_AGREEMENT * evidence)).any())
+def same_image(a: Fingerprint, b: Fingerprint) -> bool:
+    """Whether noise and anatomy agree, in the view that fits best."""
+    noise, anatomy = LEAST_MATCH_8_BIT if a.eight_bit or b.eight_bit else LEAST_MATCH
+    overlaps = a.signs.astype(np.float32) @ b.signs.T
+    view = REORDERINGS[overlaps[REORDERINGS, np.arange(len(VIEWS))].sum(1).argmax()]
+    products = a.signs[view] * b.signs
+    evidence = np.count_nonzero(products)
+    if evidence < LEAST_EVIDENCE or products.sum() < noise * evidence:
+        return False
+    both = np.stack([a.values[view].ravel(), b.values.ravel()]).astype(float)
+    # A window flattens both ends of the scale, and JPEG rings around them.
+    inside = both[:, ((both > 4) & (both < 251)).all(0)]
+    varied = inside.shape[1] > 2 and np.ptp(inside, axis=1).all()
+    return bool(np.corrcoef(inside if varied else both)[0, 1] >= anatomy)
 
 
-def _candidates(prints: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
-    """Pairs worth comparing. A sum over the views is the same in each, so one product finds them."""
-    sums = np.array([signs.sum(0) for signs in prints], np.float32)
+def _candidates(prints: Sequence[Fingerprint]) -> Iterator[tuple[int, int]]:
+    """For each scan, the few earlier ones most like it, by a sum that is the same in all views."""
+    sums = np.array([one.signs.sum(0) for one in prints], np.float32)
     sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1)
     for start in range(0, len(sums), 1024):
-        close = np.tril(sums[start : start + 1024] @ sums.T > 0.3, start - 1)
-        yield from ((int(other), start + int(one)) for one, other in np.argwhere(close))
+        for index, alike in enumerate(sums[start : start + 1024] @ sums.T, start):
+            close = np.flatnonzero(alike[:index] > 0.25)
+            yield from ((int(i), index) for i in close[np.argsort(-alike[close])[:CANDIDATES]])
 
 
 def find_duplicates(
-    digests: Sequence[str], shapes: Sequence[Sequence[int]], prints: Sequence[np.ndarray]
+    digests: Sequence[str], shapes: Sequence[Sequence[int]], prints: Sequence[Fingerprint]
 ) -> list[tuple[int, int]]:
     """Pairs of scans with the same network input, or the same grid and fingerprint."""
     first: dict[str, int] = {}

@@ -49,7 +49,8 @@ def _columns(cases: Cases) -> dict[str, list[str]]:
         extent_z=extent[:, 2],
     )
     listed = pd.DataFrame([dict(entry.columns) for entry in cases.entries], index=table.index)
-    columns = table[["vendor", "hospital"]].join(acquired).join(listed, rsuffix=" (manifest)")
+    found = table[["vendor", "hospital"]].join(acquired)
+    columns = found.join(listed.rename(columns={name: f"{name} (manifest)" for name in found}))
     return {name: list(map(str, cells)) for name, cells in columns.fillna("").items()}
 
 
@@ -103,7 +104,7 @@ def inspect_cohort(
         row["column"] for row in summary["screening"] if max(row["by_class"]) >= TELLING_AUC
     ]:
         summary["warnings"].append(
-            f"The label can be told from each of these alone, with an AUC of {TELLING_AUC} or more: "
+            f"Each of these alone tells the label with an AUC of {TELLING_AUC} or more: "
             f"{', '.join(telling)}. A result may reflect them, not the disease."
         )
     if clashes := len(checks.conflicts(cases)):

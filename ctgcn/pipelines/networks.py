@@ -13,10 +13,11 @@ from ctgcn.evaluation.splits import Replica
 from ctgcn.graphs.blocks import stack_clusters
 from ctgcn.pipelines.inputs import encode
 from ctgcn.pipelines.model import checkpoint
+from ctgcn.pipelines.study import vendor_epochs
 from ctgcn.reporting.console import Console
 from ctgcn.training import checkpoints, gcn
 from ctgcn.training.cnn import CnnTrainer, Task
-from ctgcn.training.loop import Stage, stage_key
+from ctgcn.training.loop import Stage, require_finite, stage_key
 from ctgcn.training.replicas import use_all_cores
 from ctgcn.training.selection import select
 
@@ -29,12 +30,6 @@ class CnnFit(NamedTuple):
     features: np.ndarray
     vendor_losses: np.ndarray
     losses: np.ndarray
-
-
-def vendor_epochs(scans: pd.DataFrame, replica: Replica, config: Config) -> int:
-    """None, unless the fold's training scans come from two known vendors."""
-    vendors = set(scans.vendor[~replica.held_out]) - {""}
-    return config.pretrain_epochs if len(vendors) > 1 else 0
 
 
 def fit_cnns(
@@ -97,7 +92,7 @@ def fit_gcns(
         selections.append(select(cnn.features, target, config.selected_features))
         graphs.append(gcn.Nodes(key, selections[-1].apply(cnn.features), cnn.scores, target))
     with console.progress("GCN", len(replicas)) as bar:
-        results = gcn.fit_all(config, people, graphs)
+        results = gcn.fitter(config, people, len(graphs))(graphs)
         for replica, selection, nodes, fit in zip(
             replicas, selections, graphs, results, strict=True
         ):
@@ -106,6 +101,7 @@ def fit_gcns(
                 n: getattr(nodes, n)[~replica.held_out] for n in ("features", "scores", "target")
             }
             saved = {"selection": selection._asdict(), "sigma": fit.sigma, "nodes": known}
+            require_finite(fit, "GCN", "gcn_learning_rate")
             checkpoints.save(checkpoint(model, replica, "gcn"), fit.params | saved)
             fits.append(fit)
             bar.update()

@@ -34,7 +34,5 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def read_csv(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(
-        path, dtype=TEXT_COLUMNS, keep_default_na=False, float_precision="round_trip"
-    )
+    table = pd.read_csv(path, dtype=TEXT_COLUMNS, keep_default_na=False)
     return table.map(lambda c: c[1:] if isinstance(c, str) and re.match("'" + FORMULA, c) else c)

@@ -12,6 +12,8 @@ def save(folder: Path, tree: Any) -> None:
     """Writes nested dictionaries of arrays. The folder appears whole or not at all."""
     with ocp.StandardCheckpointer() as checkpointer:
         checkpointer.save(folder.resolve(), jax.tree.map(np.asarray, tree), force=True)
+    # Orbax notes the folder's absolute path in this marker, and models get shared.
+    (folder / "commit_success.txt").write_text("Checkpoint commit was successful.\n")
 
 
 def restore(folder: Path) -> Any:

@@ -37,10 +37,15 @@ def _log_probabilities(logits: Array, classes: Array | int) -> Array:
     return jax.nn.log_softmax(jnp.where(in_use[None], logits, -1e30))
 
 
-def flip(key: Array, batch: Array) -> Array:
-    """Mirrors each volume along each axis with probability one half."""
-    for axis, chosen in enumerate(jax.random.bernoulli(key, shape=(3, len(batch), 1, 1, 1)), 1):
-        batch = jnp.where(chosen, jnp.flip(batch, axis), batch)
+def augment(key: Array, batch: Array) -> Array:
+    """Along each axis, mirrors half of the volumes and shifts each by up to a sixteenth."""
+    draws = jax.random.uniform(key, (3, 2, len(batch), 1))
+    for axis, size in enumerate(batch.shape[1:]):
+        mirror, shift = draws[axis]
+        reach, index = size // 16, jnp.arange(size)[None]
+        index = jnp.where(mirror < 0.5, size - 1 - index, index)
+        index += (shift * (2 * reach + 1)).astype(int) - reach
+        batch = jax.vmap(partial(jnp.take, axis=axis, mode="clip"))(batch, index)
     return batch
 
 
@@ -56,15 +61,15 @@ def draw_batch(key: Array, usable: Array, step: Array, size: int) -> tuple[Array
 def advance(
     network: Cnn3d, config: Config, volumes: Array, turn: tuple[Task, State, tuple[Array, Array]]
 ) -> State:
-    """Trains one replica over a range of steps: cross-entropy, flips, one-cycle Adam."""
+    """Trains one replica over a range of steps: cross-entropy, augmentation, one-cycle Adam."""
     task, state, steps = turn
-    _, order_key, flip_key = jax.random.split(task.key, 3)
+    _, order_key, augment_key = jax.random.split(task.key, 3)
     target = jnp.asarray(task.target)
     per_epoch = jnp.maximum(-(-(target >= 0).sum() // config.batch_size), 1)
 
     def loss(params: Params, step: Array) -> Array:
         rows, counted = draw_batch(order_key, target >= 0, step, config.batch_size)
-        batch = flip(jax.random.fold_in(flip_key, step), volumes[rows])
+        batch = augment(jax.random.fold_in(augment_key, step), volumes[rows])
         logits, _ = network.apply(params, batch)
         chosen = _log_probabilities(logits, task.classes)[jnp.arange(len(rows)), target[rows]]
         return -jnp.where(counted, chosen, 0).mean()

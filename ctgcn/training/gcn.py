@@ -1,6 +1,6 @@
 """Fits the Chebyshev GCN on one replica's population graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ def similarities(people: Population, nodes: Nodes) -> tuple[list[Array], Array]:
     ]
     training = [to_blocks(nodes.target, stack, -1) >= 0 for stack in people.stacks]
     sigma = population.kernel_widths(apart, training)
-    real = [stack < len(nodes.target) for stack in people.stacks]
+    real = [jnp.less(stack, len(nodes.target)) for stack in people.stacks]
     return [population.similarity(d, sigma, r) for d, r in zip(apart, real, strict=True)], sigma
 
 
@@ -119,10 +119,8 @@ def fit(config: Config, people: Population, nodes: Nodes) -> GraphFit:
     return GraphFit(state.params, sigma, jax.nn.softmax(logits(state.params, whole)), state.losses)
 
 
-def fit_all(config: Config, people: Population, replicas: Sequence[Nodes]) -> Iterator[GraphFit]:
-    """`fit` for every replica: one to a core on a CPU, many side by side on an accelerator."""
+def fitter(config: Config, people: Population, replicas: int) -> Batched:
+    """`fit` for many replicas: one to a core on a CPU, many side by side on an accelerator."""
     edges = sum(stack.size * stack.shape[1] for stack in people.stacks)
     per_device = 1 if jax.default_backend() == "cpu" else ACCELERATOR_EDGES // edges
-    for result in Batched(partial(fit, config), people, len(replicas), per_device)(replicas):
-        loop.require_finite(result, "GCN", "gcn_learning_rate")
-        yield result
+    return Batched(partial(fit, config), people, replicas, per_device)

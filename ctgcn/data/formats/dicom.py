@@ -28,7 +28,7 @@ def find_gap(steps: np.ndarray, numbers: Sequence[int | None]) -> int | None:
     """The first step that marks missing slices rather than a change of spacing.
 
     A protocol changes its spacing for three steps or more, and numbers the slices on without a
-    break. A lost slice leaves a step of twice its surroundings, or a wide one with a jump in number.
+    break. A lost slice leaves a step twice its neighbours', or a wide one with a jump in number.
     """
     run = np.cumsum(np.append(0, np.abs(np.diff(np.log(steps))) > 0.1))
     steady = np.flatnonzero(np.bincount(run)[run] >= 3)

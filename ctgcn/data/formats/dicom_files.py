@@ -1,6 +1,8 @@
 """What single DICOM files hold: frames, their place in the patient, and their pixels."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +20,8 @@ from ctgcn.data.scan import LOWEST_HU, ScanError, require_size
 
 # Blank and non-conformant values are the rule in published cohorts.
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+# A cut file is reported as an error of its scan.
+warnings.filterwarnings("ignore", "End of file reached", module="pydicom")
 
 IMAGE_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage)
 FUNCTIONAL_GROUPS = {
@@ -78,6 +82,19 @@ def is_dicom(file: str) -> bool:
     )
 
 
+def is_remnant(file: str) -> bool:
+    """Whether a file that is not DICOM was probably a slice: by its extension, or empty."""
+    name = os.path.basename(file).lower()
+    numbered = re.fullmatch(r"[^.]*\d[^.]*(\.\d+)*", name)
+    return name.endswith((".dcm", ".ima")) or bool(numbered and os.path.getsize(file) < 132)
+
+
+def holds_no_image(data: Dataset) -> bool:
+    """Whether a file without pixels is meant to have none, as against being cut short."""
+    kind = data.file_meta.get("MediaStorageSOPClassUID") or data.get("SOPClassUID")
+    return bool(kind) and "Rows" not in data and not any(c.startswith(kind) for c in IMAGE_CLASSES)
+
+
 def damaged(file: str, why: object = "") -> ScanError:
     name = os.path.basename(file)
     return ScanError("a slice is damaged or cut short", f"{name}: {why}" if why else name)
@@ -86,17 +103,16 @@ def damaged(file: str, why: object = "") -> ScanError:
 def read_frames(file: str) -> list[Frame]:
     """The frames of an image. Dose reports, DICOMDIR and stray files have none."""
     if not is_dicom(file):
-        if file.lower().endswith((".dcm", ".ima", ".dicom")):
+        if is_remnant(file):
             raise damaged(file, "it does not start like a DICOM file")
         return []
     try:
         # Pixels stay on disk until their series is chosen.
         data = pydicom.dcmread(file, force=True, defer_size="4 KB")
-        kind = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")
     except Exception as error:  # pydicom has no one class for a broken file
         raise damaged(file, error) from error
     if "PixelData" not in data:
-        if not kind or kind in IMAGE_CLASSES or "Rows" in data:
+        if not holds_no_image(data):
             raise damaged(file, "it ends before its pixels do")
         return []
     count = int(data.get("NumberOfFrames") or 1)

@@ -90,4 +90,4 @@ class Conv(nn.Module):
             pool=self.pool,
             method=self.method,
         )
-        return y + bias
+        return y + jnp.broadcast_to(bias, y.shape)

@@ -1,0 +1,1 @@
+"""Flagfiles and the benchmark. They are not part of the installed package."""

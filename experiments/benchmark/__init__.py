@@ -1,0 +1,1 @@
+"""ctgcn against its peers: `python -m experiments.benchmark`. docs/speed.md has the rules."""

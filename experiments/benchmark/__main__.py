@@ -1,0 +1,156 @@
+"""Runs ctgcn and its peers in turn on the device at hand, and prints the ratios."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import joblib
+import torch
+
+from experiments.benchmark.timing import KEEP_MEMORY, ROOT, Contender, race
+
+CORES, GPU = joblib.cpu_count(), torch.cuda.is_available()
+JOBS = {
+    "quick": ("train", "graph"),
+    "full": ("train", "infer", "shapes", "graph", "read", "pipeline"),
+}
+
+
+def show(title: str, seconds: Mapping[str, float], unit: float = 1e-3) -> None:
+    """The ratio is against the fastest peer."""
+    fastest = min(taken for name, taken in seconds.items() if not name.startswith("ctgcn"))
+    print(f"\n{title}: ctgcn is {fastest / seconds['ctgcn']:.2f}x as fast as the fastest peer")
+    for name, taken in seconds.items():
+        print(f"  {taken / unit:9.2f}  {name}", flush=True)
+
+
+def spread(peer: Contender, share: str = "") -> list[Contender]:
+    """A peer in one process, and with a process per core. `share` names work that they divide."""
+    if CORES == 1 or (GPU and peer.side.startswith("torch")):
+        return [peer]
+    divided = {share: max(1, peer.arguments[share] // CORES)} if share else {}
+    name, arguments = f"{peer.name}, a process per core", {**peer.arguments, **divided}
+    return [peer, replace(peer, name=name, arguments=arguments, processes=CORES)]
+
+
+def cnn_contenders(arguments: dict[str, Any], thorough: bool) -> Iterator[Contender]:
+    yield Contender("ctgcn", "jax_cnn", arguments)
+    peer = Contender("PyTorch", "torch_cnn", arguments)
+    yield from spread(peer)
+    best = spread(peer)[-1]
+    if GPU:
+        mixed = replace(peer, name="PyTorch, bfloat16", arguments=arguments | {"mixed": True})
+        yield mixed
+        yield replace(
+            mixed, name=f"{mixed.name}, compiled", arguments={**mixed.arguments, "compiled": True}
+        )
+    else:
+        yield replace(best, name=f"{best.name}, freed memory kept", environment=KEEP_MEMORY)
+    if thorough:
+        kept = {} if GPU else KEEP_MEMORY
+        name = f"{best.name}{'' if GPU else ', freed memory kept'}, compiled"
+        yield replace(best, name=name, arguments=arguments | {"compiled": True}, environment=kept)
+
+
+def cnn(shape: list[int], rounds: int, thorough: bool, infer: bool = False) -> None:
+    arguments = {
+        "shape": shape,
+        "scans": 2048 if GPU else 64 if infer or shape[0] > 50 else 256,
+        "infer": infer,
+    }
+    title = f"3D-CNN {'inference' if infer else 'training'} at {'x'.join(map(str, shape))}"
+    show(f"{title}, ms per volume", race(list(cnn_contenders(arguments, thorough)), rounds))
+
+
+def graph(rounds: int) -> None:
+    arguments = {"fits": 20 if GPU else 2 * CORES}
+    peers = spread(Contender("PyTorch", "torch_gcn", arguments), "fits")
+    seconds = race([Contender("ctgcn", "jax_gcn", arguments), *peers], rounds)
+    show("Graph and GCN on 799 nodes, ms per fit", seconds)
+
+
+def read(scan: Path, rounds: int) -> None:
+    arguments = {"path": str(scan.resolve()), "scans": 3 * CORES}
+    contenders = [Contender("ctgcn", "ctgcn_read", arguments)]
+    for reader in ("ITKReader", "PydicomReader" if scan.is_dir() else "NibabelReader"):
+        contenders += spread(
+            Contender(f"MONAI, {reader}", "monai_read", arguments | {"reader": reader}), "scans"
+        )
+    show(f"Reading {scan.name} down to 64x64x32, ms per scan", race(contenders, rounds))
+
+
+def pipeline(flags: Sequence[str]) -> None:
+    peer = ["-m", "experiments.benchmark.torch_pipeline"]
+    commands = {"ctgcn": (["run.py"], {}), "PyTorch": (peer, {})}
+    if not GPU:
+        commands["PyTorch, freed memory kept"] = (peer, KEEP_MEMORY)
+    seconds, aucs = {}, []
+    for name, (command, environment) in commands.items():
+        with tempfile.TemporaryDirectory() as folder:
+            places = [f"--workdir={folder}/run", f"--cache_dir={folder}/cache", "--recipe=paper"]
+            start = time.perf_counter()
+            done = subprocess.run(
+                [sys.executable, *command, *places, *flags],
+                cwd=ROOT,
+                env=os.environ | environment,
+                capture_output=True,
+                text=True,
+            )
+            seconds[name] = time.perf_counter() - start
+            if done.returncode:
+                raise SystemExit(done.stderr)
+            metrics = json.loads(Path(folder, "run/metrics.json").read_text())
+        found = ", ".join(f"{method} {metrics[method]['auc']['value']:.3f}" for method in metrics)
+        aucs.append(f"  AUC of {name}: {found}")
+    show("The whole command from a cold start, seconds", seconds, unit=1)
+    print("\n".join(aucs))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmark", description=__doc__)
+    parser.add_argument("--suite", choices=JOBS, default="quick")
+    parser.add_argument("--only", nargs="+", choices=JOBS["full"], help="these jobs of the suite")
+    parser.add_argument(
+        "--scan", action="append", type=Path, default=[], help="for read: a file or folder"
+    )
+    parser.add_argument("--data", type=Path, help="for pipeline: a cohort in place of the phantom")
+    parser.add_argument("--shape", default="32,32,16", help="for pipeline")
+    options = parser.parse_args()
+    jobs, full = options.only or JOBS[options.suite], options.suite == "full"
+    rounds = 5 if full else 3
+    print(f"{CORES} cores, {torch.cuda.get_device_name() if GPU else 'no GPU'}", flush=True)
+    if subprocess.run(
+        [sys.executable, "-m", "experiments.benchmark.agreement"], cwd=ROOT
+    ).returncode:
+        raise SystemExit(1)
+    if "train" in jobs:
+        cnn([64, 64, 32], rounds, full)
+    if "infer" in jobs:
+        cnn([64, 64, 32], rounds, full, infer=True)
+    for shape in ([32, 32, 16], [50, 50, 20], [96, 96, 48]) if "shapes" in jobs else ():
+        cnn(shape, 3, thorough=False)
+    if "graph" in jobs:
+        graph(rounds)
+    if "read" in jobs and not options.scan:
+        print("\nReading is not timed: name a whole chest CT with --scan.")
+    for scan in options.scan if "read" in jobs else ():
+        read(scan, 3)
+    if "pipeline" in jobs:
+        pipeline(
+            [
+                f"--shape={options.shape}",
+                *([f"--data={options.data.resolve()}"] if options.data else []),
+            ]
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Shows that ctgcn and its PyTorch peer compute the same functions, on shared weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from ctgcn.config import Config
+from ctgcn.graphs.blocks import stack_clusters
+from ctgcn.models.cnn3d import Cnn3d
+from ctgcn.training import cnn, gcn
+from experiments.benchmark import sides, torch_cnn, torch_gcn
+
+
+def _error(ours: Any, theirs: torch.Tensor) -> float:
+    reference = theirs.detach().numpy()
+    return float(np.linalg.norm(np.asarray(ours) - reference) / np.linalg.norm(reference))
+
+
+def cnn_errors(shape: Sequence[int], widths: tuple[int, ...]) -> dict[str, float]:
+    """Relative errors of the logits, and of the worst layer's gradient."""
+    volumes = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    network, peer = Cnn3d(widths, 3), torch_cnn.Cnn(widths, 3)
+    params = jax.jit(lambda key: cnn.initial(network, key))(jax.random.PRNGKey(0))
+    layers = {f"conv{i}": conv for i, conv in enumerate(peer.convs)}
+    for name, layer in (layers | {"head": peer.head}).items():
+        kernel = torch.tensor(np.asarray(params["params"][name]["kernel"]))
+        layer.weight.data = kernel.T if name == "head" else kernel.permute(4, 3, 0, 1, 2)
+
+    def loss(params: Any) -> Any:
+        logits, _ = network.apply(params, volumes)
+        return jax.nn.log_softmax(logits)[:, 0].sum(), logits
+
+    gradient, logits = jax.jit(jax.grad(loss, has_aux=True))(params)
+    expected, _ = peer(torch.tensor(volumes))
+    expected.log_softmax(1)[:, 0].sum().backward()
+    errors = [
+        _error(gradient["params"][name]["kernel"], layer.weight.grad.permute(2, 3, 4, 1, 0))
+        for name, layer in layers.items()
+    ]
+    return {"CNN logits": _error(logits, expected), "CNN gradients": max(errors)}
+
+
+def gcn_errors() -> dict[str, float]:
+    """The relative error of a trained default GCN's scores, from graph building onwards."""
+    x, scores, target, cluster, hospital = arrays = sides.graph()
+    people = gcn.Population(stack_clusters(cluster), hospital, np.arange(len(x), dtype=np.int32))
+    nodes = gcn.Nodes(jax.random.PRNGKey(0), x, scores, target)
+    (fit,) = gcn.fitter(Config(gcn_epochs=20), people, 1)([nodes])
+    tensors = [torch.tensor(array) for array in arrays]
+    weights = [torch.tensor(fit.params["params"][name]) for name in ("first", "second")]
+    logits = torch_gcn.logits(weights, torch_gcn.build_blocks(*tensors), tensors[0], tensors[2], 0)
+    return {"GCN scores": _error(fit.scores, logits.softmax(1))}
+
+
+if __name__ == "__main__":
+    with jax.default_matmul_precision("highest"):
+        found = cnn_errors((32, 32, 16), Config().widths) | gcn_errors()
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; PyTorch {torch.__version__}")
+    print("Relative error against PyTorch:", ", ".join(f"{k} {v:.0e}" for k, v in found.items()))
+    # A near-tie in a pool sends the gradient elsewhere, hence the room.
+    if max(found.values()) > 1e-2:
+        raise SystemExit("The two sides do not compute the same function.")
+    if (
+        jax.default_backend() == "gpu"
+    ) != torch.cuda.is_available() or jax.default_backend() == "tpu":
+        print(
+            "WARNING: the two sides do not see the same device, so their ratio is not a fair one."
+        )

@@ -1,0 +1,95 @@
+"""The 3D-CNN and its training in PyTorch, tuned as a skilled user would."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ctgcn.config import Config
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Choices that may be faster or slower. The benchmark tries them and keeps the fastest."""
+
+    compiled: bool = False
+    mixed: bool = False
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+class Cnn(nn.Module):
+    def __init__(self, widths: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv3d(a, b, 3, padding=1) for a, b in pairwise((1, *widths)))
+        self.head = nn.Linear(widths[-1], outputs)
+        for layer in (*self.convs, self.head):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, volumes: Tensor) -> tuple[Tensor, Tensor]:
+        x = volumes[..., None].permute(0, 4, 1, 2, 3)  # channels last, without a copy
+        for conv in self.convs:
+            x = functional.max_pool3d(conv(x), 2, ceil_mode=True).relu_()
+        features = x.amax((2, 3, 4))
+        return self.head(features), features
+
+
+def build(config: Config, outputs: int, tuning: Tuning) -> Any:
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high")  # TF32 on a GPU, which is JAX's default too
+    network = Cnn(config.widths, outputs).to(device(), memory_format=torch.channels_last_3d)
+    if tuning.compiled:
+        network.compile(dynamic=False)
+    return network
+
+
+def augment(batch: Tensor) -> Tensor:
+    for axis, size in enumerate(batch.shape[1:], 1):
+        shape = [len(batch), 1, 1, 1]
+        mirror = torch.rand(shape, device=batch.device) < 0.5
+        shift = torch.randint(-(size // 16), size // 16 + 1, shape, device=batch.device)
+        index = torch.arange(size, device=batch.device).view(size, *[1] * (3 - axis))
+        index = (torch.where(mirror, size - 1 - index, index) + shift).clamp(0, size - 1)
+        batch = batch.gather(axis, index.expand_as(batch))
+    return batch
+
+
+def train(
+    network: Any, volumes: Tensor, target: Tensor, epochs: int, config: Config, tuning: Tuning
+) -> Tensor:
+    """Trains on the rows whose target is not negative, and returns each epoch's loss."""
+    rows, size = (target >= 0).nonzero()[:, 0], config.batch_size
+    adam = torch.optim.Adam(network.parameters(), fused=True)
+    steps = max(epochs * ceil(len(rows) / size), 4)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        adam, config.learning_rate, steps, cycle_momentum=False
+    )
+    classes, losses = int(target.max()) + 1, torch.zeros(epochs, device=volumes.device)
+    for epoch in range(epochs):
+        for batch in rows[torch.randperm(len(rows), device=rows.device)].split(size):
+            with torch.autocast(volumes.device.type, torch.bfloat16, enabled=tuning.mixed):
+                logits, _ = network(augment(volumes[batch]))
+                total = functional.cross_entropy(
+                    logits[:, :classes], target[batch], reduction="sum"
+                )
+            adam.zero_grad()
+            (total / size).backward()
+            adam.step()
+            schedule.step()
+            losses[epoch] += total.detach() / len(rows)
+    return losses.cpu()
+
+
+@torch.no_grad()
+def embed(network: Any, volumes: Tensor, config: Config, tuning: Tuning) -> tuple[Tensor, Tensor]:
+    with torch.autocast(volumes.device.type, torch.bfloat16, enabled=tuning.mixed):
+        logits, features = zip(*map(network, volumes.split(config.batch_size)), strict=True)
+    return torch.cat(logits).float().cpu(), torch.cat(features).float().cpu()

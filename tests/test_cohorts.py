@@ -1,0 +1,389 @@
+import csv
+import io
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ctgcn import InputError, open_cohort, phantom_cohort, read_scan, write_phantom
+from ctgcn.data import checks, duplicates
+from ctgcn.data.names import positive_class, vendor_name
+from ctgcn.data.read import Files
+from tests.writers import (
+    anatomy,
+    cases_of,
+    windowed,
+    write_dicom,
+    write_manifest,
+    write_nifti,
+    write_pictures,
+)
+
+ROWS = [
+    ["a/1.nii", "covid", "007", "GE", "Hôpital Nord, étage 2"],
+    ["a/2.nii", "normal", "7", "Siemens", "Süd; West"],
+    ["a/3.nii", "normal", "NA7", "", ""],
+]
+HEADERS = [
+    ["path", "label", "patient", "vendor", "hospital"],
+    ["File Name", "DIAGNOSIS", "Subject_ID", " Manufacturer ", "Site"],
+]
+
+
+def listed(path, **options):
+    return [
+        [
+            e.source.path.relative_to(path.parent).as_posix(),
+            e.label,
+            e.patient,
+            e.vendor,
+            e.hospital,
+        ]
+        for e in open_cohort(path, **options).entries
+    ]
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from(HEADERS),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([[], [["Cohort, 2021; final"], []], [["", "", ""]]]),
+    st.sets(st.sampled_from(["blank rows", "spaces", "capitals", "backslashes", "empty column"])),
+    st.permutations(range(5)),
+)
+def test_a_manifest_however_it_is_saved(
+    tmp_path_factory, header, separator, encoding, newline, title, habits, order
+):
+    rows = list(title)
+    for original in (header, *ROWS):
+        row = list(original)
+        if "capitals" in habits:
+            row[1], row[3] = row[1].upper(), row[3].upper()
+        if "backslashes" in habits:
+            row[0] = row[0].replace("/", "\\")
+        row = [f" {row[i]} " if "spaces" in habits else row[i] for i in order]
+        rows += [row + [""] * ("empty column" in habits)] + [[], [""] * 5] * (
+            "blank rows" in habits
+        )
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=newline).writerows(rows)
+    path = tmp_path_factory.mktemp("m") / "m.csv"
+    path.write_bytes(text.getvalue().encode(encoding))
+    assert listed(path) == ROWS
+
+
+def test_a_workbook_with_a_cover_sheet_and_formatted_ids(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("cases")
+    for row in (["Cohort"], [], HEADERS[1], *ROWS):
+        sheet.append(row)
+    sheet["C4"], sheet["C4"].number_format, sheet["C5"] = 7, "000", 7
+    book.save(tmp_path / "m.xlsx")
+    assert listed(tmp_path / "m.xlsx") == ROWS
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "m.xlsx")
+    with pytest.raises(InputError, match="several sheets"):
+        open_cohort(tmp_path / "m.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("path,label\n", "no rows"),
+        ("path,pcr\na,b", "no label column.*path, pcr"),
+        ("path,class,diagnosis\na,b,c", "'class' and 'diagnosis' could each be the label"),
+        ("path,label\na,b\nc,d,e", "row 3 has more cells"),
+        ('path,label\na,"b\nc,d', "row 2: a quotation mark"),
+        ("\0\1\2\0\0\0\3", "not a table"),
+    ],
+)
+def test_a_broken_manifest_gets_its_cause(tmp_path, text, message):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        open_cohort(tmp_path / "m.csv")
+
+
+def test_any_column_can_be_named(tmp_path):
+    path = write_manifest(
+        tmp_path / "m.csv", [{"Datei": "a", "label": "x", "PCR": "1.0", "site": "lung"}]
+    )
+    assert listed(path, columns={"path": "datei", "label": "PCR", "hospital": ""}) == [
+        ["a", "1", None, "", ""]
+    ]
+
+
+def test_vendor_spellings():
+    spellings = {
+        "GE": [
+            "GE MEDICAL SYSTEMS",
+            "ge",
+            "GE Healthcare",
+            "General Electric",
+            "G.E. Medical Systems",
+        ],
+        "Siemens": ["SIEMENS", "Siemens Healthineers", "siemens healthcare gmbh"],
+        "Philips": ["Philips Medical Systems", "PHILIPS"],
+        "Gemini Imaging": ["Gemini Imaging"],
+        "": ["", "n/a", "Unknown", "ANONYMIZED"],
+    }
+    assert {name: {*map(vendor_name, texts)} for name, texts in spellings.items()} == {
+        n: {n} for n in spellings
+    }
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        "covid normal",
+        "covid non-covid",
+        "malignant benign",
+        "1 0",
+        "yes no",
+        "nodule no_nodule",
+        "b a",
+        "copd control",
+    ],
+)
+def test_the_positive_class(classes):
+    assert positive_class(sorted(classes.split()), None) == classes.split()[0]
+
+
+def test_mosmed_layout_with_merged_classes(tmp_path):
+    for k in range(5):
+        write_nifti(tmp_path / f"CT-{k}/study_000{k}.nii.gz", anatomy(k))
+    cases = cases_of(
+        open_cohort(tmp_path, classes={"normal": ["CT-0"], "covid": ["CT-1", "ct-2", "CT-3"]})
+    )
+    assert list(cases.table.label) == ["normal", "covid", "covid", "covid"]
+    assert list(cases.table.patient) == [f"study_000{k}" for k in range(4)]
+    assert cases.cohort.left_out == (("CT-4/study_0004.nii.gz", checks.NOT_PICKED),)
+
+
+def test_cc_ccii_layout(tmp_path):
+    for k, scan in enumerate(["NCP/1/10", "NCP/1/11", "NCP/2/12", "Normal/2/13", "CP/CP/3/14"]):
+        write_pictures(tmp_path / scan, windowed(anatomy(k)))
+    table = cases_of(open_cohort(tmp_path)).table
+    assert list(table.patient) == ["3", "1", "1", "ncp/2", "normal/2"]
+    assert list(table.group) == [0, 1, 1, 2, 2]  # the two named 2 might be one person
+
+
+def test_covid_ctset_layout_with_a_label_sheet(tmp_path):
+    for k, scan in enumerate(["patient1/SR_2", "patient1/SR_3", "patient2/SR_2"]):
+        write_pictures(tmp_path / "ct" / scan, (anatomy(k) + 1024).astype("u2"), ".tif")
+    rows = [
+        {"Patient ID": "patient1", "label": "covid"},
+        {"Patient ID": "Patient2", "label": "normal"},
+    ]
+    table = cases_of(
+        open_cohort(write_manifest(tmp_path / "m.csv", rows), scans=tmp_path / "ct")
+    ).table
+    assert list(zip(table.label, table.group, strict=True)) == [
+        ("covid", 0),
+        ("covid", 0),
+        ("normal", 1),
+    ]
+
+
+def test_header_ids_hold_within_a_hospital_and_placeholders_name_nobody(tmp_path):
+    people = [
+        ("001", "North"),
+        ("001", "NORTH"),
+        ("001", "South"),
+        ("ANONYMOUS", "North"),
+        ("ANONYMOUS", "North"),
+        ("", ""),
+    ]
+    for k, (patient, hospital) in enumerate(people):
+        tags = {"PatientID": patient, "InstitutionName": hospital, "Manufacturer": "SIEMENS"}
+        write_dicom(tmp_path / f"class{k % 2}/P{k}", anatomy(k), StudyInstanceUID="", **tags)
+    table = cases_of(open_cohort(tmp_path)).table.sort_values("folder")
+    assert list(table.patient) == ["North/001", "North/001", "South/001", "P3", "P4", "P5"]
+    assert table.group.nunique() == 5
+    assert set(table.vendor) == {"Siemens"}
+
+
+def test_an_id_that_everyone_has_is_a_placeholder(tmp_path):
+    for k in range(6):
+        write_dicom(tmp_path / f"a/P{k}", anatomy(k), PatientID="TRIAL42")
+    assert cases_of(open_cohort(tmp_path)).table.group.nunique() == 6
+
+
+def test_patients_dumped_in_one_folder_are_told_apart(tmp_path):
+    for k in range(3):
+        write_dicom(tmp_path / "a/batch", anatomy(k), PatientID=f"id{k}")
+    table = cases_of(open_cohort(tmp_path)).table
+    assert (list(table.patient), table.group.nunique(), table.id.nunique()) == (
+        ["id0", "id1", "id2"],
+        3,
+        3,
+    )
+
+
+@pytest.mark.parametrize("column", ["MRN", "Accession Number"])
+def test_a_label_sheet_joins_to_an_export(tmp_path, column):
+    for k, name in enumerate(["007", "8", "9"]):
+        tags = (
+            {"PatientID": name}
+            if column == "MRN"
+            else {"PatientID": f"p{k}", "AccessionNumber": name}
+        )
+        write_dicom(tmp_path / f"export/Secretname{k}/ct", anatomy(k), **tags)
+    rows = [{column: name, "label": label} for name, label in (("8", "b"), ("7", "a"), ("10", "a"))]
+    cases = cases_of(open_cohort(write_manifest(tmp_path / "m.csv", rows)))
+    assert list(zip(cases.table.id, cases.table.label, strict=True)) == [("8", "b"), ("7", "a")]
+    assert [entry.source.path.parent.name for entry in cases.entries] == [
+        "Secretname1",
+        "Secretname0",
+    ]
+    assert list(map(str, cases.problems)) == ["row 4, 10: no scan matches this row"]
+    assert [name for name, _ in cases.cohort.left_out] == ["9" if column == "MRN" else "p2"]
+
+
+def test_one_id_at_two_hospitals_is_not_joined_by_guess(tmp_path):
+    for k, site in enumerate(["North", "South"]):
+        write_dicom(tmp_path / f"export/{k}", anatomy(k), PatientID="001", InstitutionName=site)
+    rows = [{"patient": "001", "label": "a", "site": site} for site in ("south", "north", "")]
+    cases = cases_of(open_cohort(write_manifest(tmp_path / "m.csv", rows)))
+    assert [entry.source.path.name for entry in cases.entries] == ["1", "0"]
+    assert cases.table.group.nunique() == 2
+    assert "several hospitals" in str(cases.problems[0])
+
+
+def test_all_problems_are_listed_at_once(tmp_path):
+    write_nifti(tmp_path / "good.nii", anatomy())
+    write_nifti(tmp_path / "mask.nii", (anatomy() > -400).astype("u1"))
+    write_nifti(tmp_path / "flat.nii", anatomy() * 0)
+    write_nifti(tmp_path / "slice.nii", anatomy()[:, :, :1])
+    (tmp_path / "junk.nii.gz").write_text("junk")
+    names = ["gone.nii", "junk.nii.gz", "mask.nii", "flat.nii", "slice.nii", ""]
+    rows = [{"path": name, "label": "a", "patient": "p"} for name in names]
+    rows += [
+        {"path": "good.nii", "label": "n/a", "patient": "p"},
+        {"path": "good.nii", "label": "a", "patient": ""},
+    ]
+    with pytest.raises(InputError) as error:
+        checks.require_trainable(cases_of(open_cohort(write_manifest(tmp_path / "m.csv", rows))))
+    causes = [
+        "missing",
+        "unreadable",
+        "a mask",
+        "one value",
+        "single slice",
+        "no path",
+        "label is",
+        "patient is",
+    ]
+    for row, (line, cause) in enumerate(
+        zip(str(error.value).splitlines()[1:], causes, strict=True), 2
+    ):
+        assert line.startswith(f"  row {row}")
+        assert cause in line
+
+
+def test_mixed_units_are_called_out(tmp_path):
+    write_nifti(tmp_path / "a/1.nii", anatomy(1))
+    write_pictures(tmp_path / "b/2", windowed(anatomy(2)))
+    assert (
+        "mixes Hounsfield units with other values (1 b"
+        in checks.warnings(cases_of(open_cohort(tmp_path)))[0]
+    )
+
+
+def test_one_image_in_five_forms_is_one_group(tmp_path):
+    voxels = anatomy(shape=(40, 36, 12))
+    write_nifti(tmp_path / "a/1.nii.gz", voxels)
+    write_dicom(tmp_path / "a/2", voxels, PatientID="other")
+    write_pictures(tmp_path / "a/3", windowed(voxels)[:, :, ::-1])
+    write_pictures(tmp_path / "a/4", windowed(voxels), ".jpg", quality=90)
+    write_nifti(tmp_path / "a/5.nii", voxels.transpose(1, 0, 2)[::-1] + 1024)
+    write_nifti(tmp_path / "b/6.nii", anatomy(1, voxels.shape))  # the same anatomy, scanned again
+    cases = cases_of(open_cohort(tmp_path))
+    assert list(cases.table.group) == [0, 0, 0, 0, 0, 1]
+    checks.require_trainable(cases)
+    shutil.move(tmp_path / "a/3", tmp_path / "b")
+    with pytest.raises(InputError, match=r"conflicting labels:\n.*a/1.nii.gz \(a\) and b/3 \(b\)"):
+        checks.require_trainable(cases_of(open_cohort(tmp_path)))
+
+
+@pytest.mark.parametrize("view", duplicates.VIEWS)
+def test_a_fingerprint_is_the_same_in_every_view(view):
+    voxels = anatomy(shape=(21, 18, 9))
+    turned = np.flip(voxels.swapaxes(0, view[0]), tuple(np.flatnonzero(view[1:])))
+    assert duplicates.same_image(duplicates.fingerprint(voxels), duplicates.fingerprint(turned))
+
+
+def test_a_real_chest_is_found_again_as_windowed_jpeg(samples, tmp_path):
+    voxels = read_scan(samples / "chest_ct/normal.nii.gz").voxels[:, :, 20:80]
+    write_nifti(tmp_path / "a/1.nii", voxels)
+    write_pictures(tmp_path / "a/2", windowed(voxels), ".jpg", quality=75)
+    write_nifti(
+        tmp_path / "a/3.nii", read_scan(samples / "chest_ct/pneumonia.nii.gz").voxels[:, :, 20:80]
+    )
+    assert cases_of(open_cohort(tmp_path)).table.group.tolist() == [0, 1, 0]
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    seen, read = [], Files.read
+    monkeypatch.setattr(Files, "read", lambda self: seen.append(self.path.name) or read(self))
+    return seen
+
+
+def test_the_cache_serves_only_what_is_unchanged(tmp_path, reads):
+    path = write_nifti(tmp_path / "data/a/1.nii", anatomy(1))
+    write_dicom(tmp_path / "data/a/2", anatomy(2))
+    files = set((tmp_path / "data").rglob("*"))
+
+    def digests(**options):
+        reads.clear()
+        cohort = open_cohort(tmp_path / "data", cache_dir=tmp_path / "cache")
+        return list(cases_of(cohort, **options).table.digest)
+
+    first = digests()
+    assert (digests(), reads) == (first, [])
+    assert not set(digests(shape=(4, 4, 4))) & set(first)
+    for entry in (tmp_path / "cache").rglob("*.npz"):  # as a full disk or a crash leaves them
+        entry.write_bytes(entry.read_bytes()[:-40])
+    assert (digests(), len(reads)) == (first, 2)
+    before = path.stat()
+    write_nifti(path, anatomy(3))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # the same size and date
+    assert (digests()[0] != first[0], reads) == (True, ["1.nii"])
+    assert set((tmp_path / "data").rglob("*")) == files
+
+
+def test_the_cache_sees_a_change_to_a_detached_data_file(tmp_path):
+    (tmp_path / "a").mkdir()
+    header = "NDims = 3\nDimSize = 14 12 10\nElementType = MET_SHORT\nElementDataFile = other.raw\n"
+    (tmp_path / "a/1.mhd").write_text(header)
+    digests = set()
+    for seed in range(2):
+        anatomy(seed).T.tofile(tmp_path / "a/other.raw")
+        digests |= set(cases_of(open_cohort(tmp_path)).table.digest)
+    assert len(digests) == 2
+
+
+def test_runs_can_fill_one_cache_at_once(tmp_path):
+    with ThreadPoolExecutor(3) as runs:
+        tables = list(runs.map(lambda _: cases_of(phantom_cohort(12, tmp_path)).table, range(3)))
+    assert all(table.equals(tables[0]) for table in tables)
+    assert len(list(tmp_path.rglob("*.npz"))) == 12
+
+
+def test_the_written_phantom_is_the_generated_one(tmp_path):
+    written, generated = open_cohort(write_phantom(tmp_path, 20)), phantom_cohort(20)
+    columns = ["id", "label", "patient", "group", "vendor", "hospital", "digest", "hounsfield"]
+    assert cases_of(written).table[columns].equals(cases_of(generated).table[columns])
+    assert written.synthetic
+    assert not cases_of(written).duplicates
+    with pytest.raises(InputError, match="not an empty folder"):
+        write_phantom(tmp_path)

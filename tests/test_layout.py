@@ -1,0 +1,30 @@
+import ast
+from pathlib import Path
+
+import ctgcn
+
+PACKAGE = Path(ctgcn.__file__).parent
+LAYERS = (
+    ["cli", "pipelines", "reporting", "evaluation", "training", "models", "graphs", "imaging", "data", "config", "errors"]
+)
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+def test_imports_point_down_and_never_at_a_peer():
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        layer = LAYERS.index(file.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        for top, *rest in (name.split(".") for name in imports(file)):
+            assert top not in ("torch", "monai", "experiments"), file
+            assert top != "absl" or layer == 0, file
+            assert top != "ctgcn" or not rest or LAYERS.index(rest[0]) >= layer, file
+
+
+def test_every_public_name_loads():
+    assert all(getattr(ctgcn, name).__name__ == name for name in ctgcn.__all__)

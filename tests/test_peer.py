@@ -1,0 +1,35 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.writers import write_cohort, write_manifest
+
+pytest.importorskip("torch")
+
+from experiments.benchmark import agreement
+
+
+def test_the_peer_computes_the_same_networks():
+    errors = agreement.cnn_errors((16, 8, 6), (6, 7, 8)) | agreement.gcn_errors()
+    assert max(errors.values()) < 1e-4, errors
+
+
+def test_the_peer_pipeline_learns(tmp_path):
+    manifest = write_manifest(tmp_path / "m.csv", write_cohort(tmp_path))
+    flags = (
+        "--shape=8,8,4 --widths=6,8 --folds=3 --batch_size=8 --learning_rate=0.01 --gcn_epochs=30"
+    )
+    places = [f"--data={manifest}", f"--workdir={tmp_path}/run", f"--cache_dir={tmp_path}/cache"]
+    command = [
+        sys.executable,
+        "-m",
+        "experiments.benchmark.torch_pipeline",
+        *flags.split(),
+        *places,
+    ]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert min(metrics[method]["auc"]["value"] for method in ("cnn", "gcn")) > 0.9

@@ -1,0 +1,286 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from ctgcn import InputError, cli, covid_cv, inspect_cohort, load_model, open_cohort, phantom_cohort
+from ctgcn.models.cnn3d import Cnn3d
+from ctgcn.pipelines import model, networks
+from ctgcn.pipelines.inputs import load_volumes
+from ctgcn.reporting import store
+from tests.writers import TINY_CONFIG, anatomy, cases_of, write_cohort, write_dicom, write_manifest
+
+ROOT = Path(__file__).parents[1]
+QUICK = replace(TINY_CONFIG, methods=("metadata",))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cohort")
+
+
+@pytest.fixture(scope="module")
+def rows(folder):
+    return [row | {"fold": ("01", "B", "3")[k // 12]} for k, row in enumerate(write_cohort(folder))]
+
+
+@pytest.fixture
+def cohort(folder, tmp_path):
+    return lambda rows, **more: open_cohort(
+        write_manifest(tmp_path / "m.csv", rows), scans=folder, **more
+    )
+
+
+@pytest.fixture(scope="module")
+def result(folder, rows):
+    cohort = open_cohort(write_manifest(folder / "manifest.csv", rows))
+    return covid_cv(cohort, TINY_CONFIG, folder / "run")
+
+
+def everything_in(*paths):
+    files = [f for path in paths for f in (path, *path.rglob("*")) if f.is_file()]
+    return b"".join(file.read_bytes() for file in files)
+
+
+def test_the_workdir_keeps_its_contract(result, rows):
+    table = pd.read_csv(result.workdir / "predictions.csv", dtype={"fold": str})
+    assert " ".join(table) == "id patient seed fold method label predicted p_covid p_normal"
+    metrics = json.loads((result.workdir / "metrics.json").read_text())
+    assert list(metrics) == ["cnn", "gcn", "metadata"]
+    for method, found in table.groupby("method"):
+        assert found[["id", "patient", "fold", "label"]].values.tolist() == [
+            [row["path"], row["patient"], row["fold"], row["label"]] for row in rows
+        ]
+        np.testing.assert_allclose(found.p_covid + found.p_normal, 1, atol=1e-6)
+        auc = metrics[method]["auc"]
+        assert auc["value"] == pytest.approx(roc_auc_score(found.label == "covid", found.p_covid))
+        assert auc["low"] <= auc["value"] <= auc["high"]
+        assert metrics[method]["accuracy"]["value"] == (found.label == found.predicted).mean()
+    assert min(metrics[method]["auc"]["value"] for method in ("cnn", "gcn")) > 0.9
+    assert (result.workdir / "report.html").read_text().count("data:image/png") == 3
+    assert len(result.splits) == len(rows)
+
+
+def test_the_saved_model_reproduces_the_predictions(result, folder, rows, tmp_path):
+    shutil.copytree(result.workdir / "model", tmp_path / "model")
+    saved = load_model(tmp_path)
+    replica = saved["replicas"]["seed0-fold0"]
+    assert replica["trained_on"] == list(range(12, 36))
+    assert saved["scans"]["patient"][0] == model.salted(rows[0]["patient"], saved["salt"])
+    volumes = load_volumes(cases_of(open_cohort(folder)), TINY_CONFIG.shape)
+    logits, features = Cnn3d(TINY_CONFIG.widths, 2, "native").apply(replica["cnn"], volumes)
+    expected = result.predictions.query("method == 'cnn' and fold == '01'").p_covid
+    np.testing.assert_allclose(
+        1 / (1 + np.exp(logits[:12, 1] - logits[:12, 0])), expected, atol=1e-4
+    )
+    chosen = replica["gcn"]["selection"]
+    scaled = (np.asarray(features)[12:, chosen["columns"]] - chosen["mean"]) / chosen["scale"]
+    np.testing.assert_allclose(replica["gcn"]["nodes"]["features"], scaled, atol=1e-2)
+    assert replica["pretrained"]["params"].keys() == replica["cnn"]["params"].keys()
+
+
+def test_what_gets_shared_holds_no_paths_or_record_numbers(result, folder):
+    shared = everything_in(result.workdir / "report.html", result.workdir / "model")
+    for private in ("MRN000", "scans/record", str(folder), folder.name):
+        assert private.encode() not in shared
+
+
+def test_a_folds_own_labels_do_not_reach_its_predictions(result, rows, cohort, tmp_path):
+    other = {"covid": "normal", "normal": "covid"}
+    changed = [
+        r | {"label": other[r["label"]]} if r["fold"] == "B" and k % 3 else r
+        for k, r in enumerate(rows)
+    ]
+    again = covid_cv(cohort(changed), TINY_CONFIG, tmp_path / "run").predictions
+    same = again.p_covid == result.predictions.p_covid
+    assert same[again.fold == "B"].all()
+    assert not same[again.fold != "B"].any()
+
+
+def test_a_replica_does_not_depend_on_what_runs_beside_it(
+    result, rows, cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(networks, "LIVE_REPLICAS", 5)
+    both = covid_cv(cohort(rows), replace(TINY_CONFIG, seeds=2), tmp_path / "run").predictions
+    first, second = (found.reset_index(drop=True) for _, found in both.groupby("seed"))
+    pd.testing.assert_frame_equal(first, result.predictions, check_exact=True)
+    assert not second.p_covid.equals(first.p_covid)
+
+
+def test_one_device_in_another_process_gives_the_same_run(result, folder, tmp_path):
+    settings = {
+        name: ",".join(map(str, v)) if isinstance(v, tuple) else v
+        for name, v in vars(TINY_CONFIG).items()
+    }
+    flags = [f"--{name}={value}" for name, value in settings.items() if value is not None]
+    command = [
+        sys.executable,
+        ROOT / "run.py",
+        f"--data={folder}",
+        f"--cache_dir={tmp_path}/c",
+        *flags,
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_NUM_CPU_DEVICES", "1")
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "remaining" in done.stderr
+    assert re.search(r"^gcn +\d\.\d{3} \(", done.stdout, re.MULTILINE)
+    (predictions,) = tmp_path.glob("runs/covid_cv-*/predictions.csv")
+    pd.testing.assert_frame_equal(store.read_csv(predictions), result.predictions, atol=1e-4)
+
+
+def test_a_finished_run_is_shown_again_and_never_overwritten(result, rows, cohort, capsys):
+    before = everything_in(result.workdir)
+    assert covid_cv(cohort(rows), TINY_CONFIG, result.workdir).metrics == result.metrics
+    assert "finished before" in capsys.readouterr().out
+    with pytest.raises(InputError, match=r"other settings \(epochs=8\)"):
+        covid_cv(cohort(rows), replace(TINY_CONFIG, epochs=4), result.workdir)
+    with pytest.raises(InputError, match="other data"):
+        covid_cv(cohort(rows[1:]), TINY_CONFIG, result.workdir)
+    with pytest.raises(InputError, match="a run of covid_cv"):
+        inspect_cohort(cohort(rows), TINY_CONFIG, result.workdir)
+    assert everything_in(result.workdir) == before
+
+
+def test_a_workdir_in_use_or_of_another_program_is_refused(rows, cohort, tmp_path):
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another run"):
+        covid_cv(cohort(rows), QUICK, tmp_path)
+    (tmp_path / "predictions.csv").write_text("mine")
+    with pytest.raises(InputError, match="another program"):
+        covid_cv(cohort(rows), QUICK, tmp_path)
+
+
+def test_three_hostile_class_names_and_one_vendor(tmp_path, capsys):
+    names = ("<script>alert(1)</script>", "=1+1", "$\\oops$")
+    rows = [r | {"vendor": "GE", "hospital": "<b>x</b>"} for r in write_cohort(tmp_path, names)]
+    found = covid_cv(
+        open_cohort(write_manifest(tmp_path / "m.csv", rows)), TINY_CONFIG, tmp_path / "run"
+    )
+    assert "pre-training is skipped" in capsys.readouterr().out
+    assert not list(found.workdir.rglob("pretrained"))
+    assert set(found.predictions.label) == set(names)
+    gcn = found.predictions.query("method == 'gcn'")
+    expected = roc_auc_score(gcn.label, gcn.filter(like="p_"), multi_class="ovr")
+    assert found.metrics["gcn"]["auc"]["value"] == pytest.approx(expected)
+    assert not re.search("<script|<b>x", (found.workdir / "report.html").read_text())
+    for table in found.workdir.glob("*.csv"):
+        assert not re.search('(^|,)"?=', table.read_text(), re.MULTILINE)
+
+
+@given(st.lists(st.text("'=+-@1.a ,\"\n", max_size=5), min_size=1))
+def test_text_comes_back_from_a_table_as_it_went_in(tmp_path, cells):
+    store.write_csv(tmp_path / "t.csv", pd.DataFrame({"id": cells, "seed": 0}))
+    assert list(store.read_csv(tmp_path / "t.csv").id) == cells
+
+
+def test_skipped_scans_are_the_users_choice_and_are_reported(rows, cohort, tmp_path):
+    broken = [*rows, rows[0] | {"path": "gone.nii"}]
+    found = covid_cv(cohort(broken, skip_unreadable=True), QUICK, tmp_path / "run")
+    assert len(found.predictions) == len(rows)
+    assert (
+        "<td>37</td><td>normal</td><td>the file is missing"
+        in (found.workdir / "report.html").read_text()
+    )
+    assert list(store.read_csv(found.workdir / "excluded.csv").id) == ["gone.nii"]
+
+
+MISTAKES = {
+    "gone.nii: the file is missing": (lambda r: [*r, r[0] | {"path": "gone.nii"}], []),
+    "manifest.csv: it holds no scan": (lambda r: [*r, r[0] | {"path": "manifest.csv"}], []),
+    "one class only, 'normal'": (lambda r: [row for row in r if row["label"] == "normal"], []),
+    "Too few patients for 10 folds": (list, ["--folds=10", "--columns=fold="]),
+    "--positive=flu is not one": (list, ["--positive=flu"]),
+    "'flu' is not one of the labels": (list, ["--classes=normal,ill=covid+flu"]),
+    "folds must be from 2": (list, ["--folds=1"]),
+    "shape must be three sizes": (list, ["--shape=64,64"]),
+    "--shape takes whole numbers": (list, ["--shape=big"]),
+    "methods must be some of": (list, ["--methods=cnn,svm"]),
+    "Did you mean: epochs": (list, ["--epocs=1"]),
+    "There is no nowhere": (list, ["--data=nowhere"]),
+    "--data is empty": (list, ["--data="]),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named_before_any_training(message, result, rows, folder, tmp_path, capsys):
+    change, flags = MISTAKES[message]
+    manifest = write_manifest(tmp_path / "m.csv", change(rows))
+    places = [f"--data={manifest}", f"--scans={folder}", f"--workdir={tmp_path}/run"]
+    assert cli.main([*places, "--shape=8,8,4", *flags]) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_inspect_reports_what_training_would_stop_at(tmp_path, capsys):
+    rows = []
+    for k in range(12):
+        tags = {"PatientID": f"MRN{k}", "ConvolutionKernel": f"B{k % 2}0f", "Manufacturer": "GE"}
+        write_dicom(tmp_path / f"s{k}", anatomy(k % 11), **tags)
+        rows.append(
+            {
+                "path": f"s{k}",
+                "label": "ab"[k % 2],
+                "name": "Secretname",
+                "born": f"1947-08-{29 - k}",
+            }
+        )
+    (tmp_path / "s3/IM5").unlink()
+    manifest = write_manifest(tmp_path / "m.csv", rows)
+    assert (
+        cli.main(["--experiment=inspect", f"--data={manifest}", f"--workdir={tmp_path}/run"]) == 0
+    )
+    said = capsys.readouterr().out
+    for expected in (
+        "s3: slices are missing",
+        "Duplicate: s0 and s11",
+        "conflicting labels",
+        "more: kernel",
+    ):
+        assert expected in said
+    page = (tmp_path / "run/report.html").read_text()
+    assert page.count("data:image/png") == 2
+    assert "slices are missing" in page
+    assert not re.search("MRN\\d|IM\\d", re.sub('base64,[^"]*', "", page))
+    assert not re.search(b"Secretname|1947-?08", everything_in(tmp_path / "run") + said.encode())
+
+
+def test_inspect_survives_a_cohort_without_one_usable_scan(rows, cohort, tmp_path):
+    found = inspect_cohort(cohort([rows[0] | {"path": "gone"}]), QUICK, tmp_path / "run")
+    assert (len(found.scans), len(found.excluded)) == (0, 1)
+
+
+def test_the_phantoms_vendor_and_hospital_say_nothing_of_the_label():
+    table = pd.DataFrame(map(vars, phantom_cohort(30_000).entries))
+    shares = (table.label == "covid").groupby([table.vendor, table.hospital]).mean()
+    assert len(shares) == 6 * 5
+    np.testing.assert_allclose(shares, 0.5, atol=0.06)
+
+
+def test_the_phantoms_results_are_marked(tmp_path, capsys):
+    covid_cv(phantom_cohort(12), QUICK, tmp_path)
+    assert "SYNTHETIC held-out results" in capsys.readouterr().out
+    assert "<strong>Synthetic." in (tmp_path / "report.html").read_text()
+    assert json.loads((tmp_path / "config.json").read_text())["synthetic"]
+
+
+def test_flagfiles_parse_and_every_flag_is_documented(capsys):
+    assert {cli.parse([f"--flagfile={f}"])[1].shape for f in ROOT.glob("experiments/*.flags")} == {
+        (64, 64, 32),
+        (32, 32, 16),
+    }
+    assert cli.main(["--help"]) == 0
+    names = re.findall(r"^ +--(?:\[no\])?(\w+):", capsys.readouterr().out, re.MULTILINE)
+    manual = (ROOT / "docs/settings.md").read_text()
+    assert len(names) > 25
+    assert [name for name in names if f"`--{name}" not in manual] == []
