@@ -94,7 +94,7 @@ def _sizes(name: str, text: str) -> tuple[int, ...]:
 
 
 def _config(values: flags.FlagValues) -> Config:
-    given = {name: values[name].value for name in SETTINGS}
+    given: dict[str, Any] = {name: values[name].value for name in SETTINGS}
     given["methods"] = tuple(_items(given["methods"].lower()))
     for name in ("shape", "widths"):
         if given[name] is not None:

@@ -4,9 +4,10 @@ from pathlib import Path
 import ctgcn
 
 PACKAGE = Path(ctgcn.__file__).parent
-LAYERS = (
-    ["cli", "pipelines", "reporting", "evaluation", "training", "models", "graphs", "imaging", "data", "config", "errors"]
-)
+LAYERS = [
+    *("cli", "pipelines", "reporting", "evaluation", "training", "models"),
+    *("graphs", "imaging", "data", "config", "errors"),
+]
 
 
 def imports(file):

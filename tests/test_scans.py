@@ -160,7 +160,7 @@ def test_padding_becomes_air_in_every_form(tmp_path):
 
 def test_a_declared_padding_value_that_is_tissue_is_kept(tmp_path):
     assert_anatomy(
-        read_scan(write_dicom(tmp_path, VOXELS, PixelPaddingValue=int(VOXELS[11, 9, 5]) % 2**16))
+        read_scan(write_dicom(tmp_path, VOXELS, PixelPaddingValue=int(VOXELS[11, 9, 5])))
     )
 
 
@@ -312,14 +312,15 @@ def test_absurd_sizes_are_refused(tmp_path):
     header.set_data_shape((9000, 9000, 9000))
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(99))
     (tmp_path / "a.nrrd").write_text(
-        "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nendian: little\nencoding: raw\n\n"
+        "NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\n"
+        "endian: little\nencoding: raw\n\n"
     )
     (tmp_path / "a.mha").write_text(
         "NDims = 3\nDimSize = 9000 9000 9000\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
     )
     write_dicom(tmp_path / "series", VOXELS, Rows=60000, Columns=60000)
     for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match="impossible size.*limit"):
+        with pytest.raises(InputError, match=r"impossible size.*limit"):
             read_scan(path)
 
 

@@ -16,8 +16,8 @@ def stack_clusters(cluster: np.ndarray) -> list[np.ndarray]:
     members = [np.flatnonzero(cluster == name) for name in np.unique(cluster)]
     stacks: list[list[np.ndarray]] = []
     for nodes in sorted(members, key=len, reverse=True):
-        size = len(stacks[-1][0]) if stacks else np.inf
-        if len(nodes) >= LEAST_FILL * size or size <= SMALL_CLUSTER:
+        size = len(stacks[-1][0]) if stacks else 0
+        if stacks and (len(nodes) >= LEAST_FILL * size or size <= SMALL_CLUSTER):
             stacks[-1].append(np.pad(nodes, (0, size - len(nodes)), constant_values=len(cluster)))
         else:
             stacks.append([nodes])

@@ -99,7 +99,8 @@ def inspect_cohort(
     config, console = config or Config(), Console(quiet)
     shape = inputs.input_shape(cohort, config, console)
     cases = inputs.read_volumes(cohort, shape, console)
-    summary = description.summarise(cases) | {"screening": _screening(cases, config)}
+    summary = description.summarise(cases)
+    summary["screening"] = _screening(cases, config)
     if telling := [
         row["column"] for row in summary["screening"] if max(row["by_class"]) >= TELLING_AUC
     ]:

@@ -104,8 +104,10 @@ def contact_sheet(volumes: Sequence[np.ndarray], titles: Sequence[str]) -> Figur
     figure, panels = _panels(len(volumes), (1.25, 2.05), across=8)
     for axes, volume, title in zip(panels, volumes, titles, strict=True):
         _, y, z = volume.shape
-        for view, span in ((volume[:, :, z // 2], (0.53, 1.53)), (volume[:, y // 2], (0, 0.5))):
-            axes.imshow(view[::-1, ::-1].T, cmap="gray", vmin=-2, vmax=2.5, extent=(0, 1, *span))
+        for view, low, high in ((volume[:, :, z // 2], 0.53, 1.53), (volume[:, y // 2], 0, 0.5)):
+            axes.imshow(
+                view[::-1, ::-1].T, cmap="gray", vmin=-2, vmax=2.5, extent=(0, 1, low, high)
+            )
         axes.set(ylim=(0, 1.53))
         axes.set_title(_short(title, 20), fontsize=8)
         axes.set_axis_off()

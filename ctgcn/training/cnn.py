@@ -140,7 +140,7 @@ class CnnTrainer:
             trained(sum(int(tasks[r].epochs) / turns for _, r in due))
         # The loop averages over whole batches, the idle places of the last one included.
         losses = [
-            state.losses[: task.epochs] * ceil(n / size) * size / max(n, 1)
+            np.asarray(state.losses)[: task.epochs] * ceil(n / size) * size / max(n, 1)
             for state, task, n in zip(states, tasks, scans, strict=True)
         ]
         return [state.params for state in states], losses

@@ -42,9 +42,9 @@ class Nodes(NamedTuple):
 
 class GraphFit(NamedTuple):
     params: Params
-    sigma: Array
-    scores: Array
-    losses: Array
+    sigma: Any
+    scores: Any
+    losses: Any
 
 
 def similarities(people: Population, nodes: Nodes) -> tuple[list[Array], Array]:
@@ -87,7 +87,7 @@ def fit(config: Config, people: Population, nodes: Nodes) -> GraphFit:
         return [scaled_laplacian(block, exact=not hiding) for block in blocks]
 
     def logits(params: Params, graph: list[Propagate], keep: Array | None = None) -> Array:
-        blocks = []
+        blocks: list[Any] = []
         for propagate, stack in zip(graph, people.stacks, strict=True):
             dropout = (
                 None if keep is None else tuple(jnp.split(to_blocks(keep, stack), [inputs], -1))

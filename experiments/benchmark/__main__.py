@@ -89,6 +89,7 @@ def read(scan: Path, rounds: int) -> None:
 
 def pipeline(flags: Sequence[str]) -> None:
     peer = ["-m", "experiments.benchmark.torch_pipeline"]
+    commands: dict[str, tuple[list[str], dict[str, str]]]
     commands = {"ctgcn": (["run.py"], {}), "PyTorch": (peer, {})}
     if not GPU:
         commands["PyTorch, freed memory kept"] = (peer, KEEP_MEMORY)

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,12 @@ pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 warnings.filterwarnings("ignore", "End of file reached", module="pydicom")
 
 IMAGE_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage)
+# imagecodecs takes a third of GDCM's time for lossless JPEG, and reads 12-bit JPEG.
+DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, imagecodecs.jpeg8_decode),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),
+}
 FUNCTIONAL_GROUPS = {
     "ImagePositionPatient": "PlanePositionSequence",
     "ImageOrientationPatient": "PlaneOrientationSequence",
@@ -125,14 +131,7 @@ def read_frames(file: str) -> list[Frame]:
 
 
 def _decompress(data: Dataset) -> Iterator[np.ndarray]:
-    """imagecodecs takes a third of GDCM's time for lossless JPEG, and reads 12-bit JPEG."""
-    syntax = data.file_meta.TransferSyntaxUID
-    if syntax in uid.JPEGTransferSyntaxes:
-        decode = imagecodecs.jpeg8_decode
-    elif syntax in uid.JPEGLSTransferSyntaxes:
-        decode = imagecodecs.jpegls_decode
-    else:
-        decode = imagecodecs.jpeg2k_decode
+    decode = DECODERS[data.file_meta.TransferSyntaxUID]
     frames = int(data.get("NumberOfFrames") or 1)
     for stream in generate_frames(data.PixelData, number_of_frames=frames):
         # Decoders paint the missing part of a cut stream grey instead of failing.
@@ -148,9 +147,8 @@ def _decompress(data: Dataset) -> Iterator[np.ndarray]:
 def _stored(frame: Frame) -> np.ndarray:
     """All the frames of this frame's file, as stored."""
     data = frame.dataset
-    jpegs = uid.JPEGTransferSyntaxes + uid.JPEGLSTransferSyntaxes + uid.JPEG2000TransferSyntaxes
     try:
-        compressed = data.file_meta.TransferSyntaxUID in jpegs
+        compressed = data.file_meta.TransferSyntaxUID in DECODERS
         pixels = np.stack(list(_decompress(data))) if compressed else pixel_array(data)
         return pixels.reshape(int(data.get("NumberOfFrames") or 1), data.Rows, data.Columns)
     except Exception as error:  # each codec has its own
