@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctgcn import InputError, open_cohort, phantom_cohort, read_scan, write_phantom
-from ctgcn.data import checks, duplicates
+from ctgcn.data import checks, duplicates, prepare
 from ctgcn.data.names import positive_class, vendor_name
 from ctgcn.data.read import Files
 from tests.writers import (
@@ -370,6 +370,16 @@ def test_the_cache_sees_a_change_to_a_detached_data_file(tmp_path):
         anatomy(seed).T.tofile(tmp_path / "a/other.raw")
         digests |= set(cases_of(open_cohort(tmp_path)).table.digest)
     assert len(digests) == 2
+
+
+def test_worker_processes_give_the_same_inputs_and_errors(tmp_path, monkeypatch):
+    write_dicom(tmp_path / "data/a/1", anatomy(1, (200, 200, 9)))
+    (write_dicom(tmp_path / "data/a/2", anatomy(2)) / "IM4").unlink()
+    alone = cases_of(open_cohort(tmp_path / "data", cache_dir=tmp_path / "one"))
+    monkeypatch.setattr(prepare, "PARALLEL_BYTES", 0)
+    spread = cases_of(open_cohort(tmp_path / "data", cache_dir=tmp_path / "many"))
+    assert spread.table.equals(alone.table)
+    assert spread.problems[0].error.cause == "slices are missing"
 
 
 def test_runs_can_fill_one_cache_at_once(tmp_path):

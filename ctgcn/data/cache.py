@@ -35,19 +35,26 @@ class Cache:
     """A folder of entries that appear whole or not at all, so runs may share it or be killed."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.folder = (folder or platformdirs.user_cache_path("ctgcn")) / "ctgcn-scans"
+        self.folder = (folder or platformdirs.user_cache_path("ctgcn")).absolute() / "ctgcn-scans"
 
-    def get(self, key: str, compute: Callable[[], Record]) -> Record:
+    def _path(self, key: str) -> Path:
         digest = hashlib.sha256(_code_version() + key.encode("utf-8", "surrogateescape"))
-        path = self.folder / f"{digest.hexdigest()}.npz"
-        # An entry that is absent, or fails its checksum, is computed again.
+        return self.folder / f"{digest.hexdigest()}.npz"
+
+    def find(self, key: str) -> Record | None:
+        """Nothing, if the entry is absent or fails its checksum."""
         broken = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
-        with suppress(*broken), open(path, "rb") as stream, np.load(stream) as saved:
+        with suppress(*broken), open(self._path(key), "rb") as stream, np.load(stream) as saved:
             arrays = dict(saved)
             return json.loads(arrays.pop("facts").tobytes()), arrays
+        return None
+
+    def get(self, key: str, compute: Callable[[], Record]) -> Record:
+        if found := self.find(key):
+            return found
         facts, arrays = compute()
         text = json.dumps(facts)
-        self._write(path, arrays | {"facts": np.frombuffer(text.encode(), np.uint8)})
+        self._write(self._path(key), arrays | {"facts": np.frombuffer(text.encode(), np.uint8)})
         return json.loads(text), arrays
 
     def _write(self, path: Path, arrays: dict[str, Any]) -> None:

@@ -1,33 +1,21 @@
 """Reads every scan of a cohort once, and gathers what is known of each."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
-from threadpoolctl import threadpool_limits
 
-from ctgcn.data.cache import Cache, Record
-from ctgcn.data.duplicates import Fingerprint, find_duplicates, fingerprint
+from ctgcn.data.cache import Cache
+from ctgcn.data.duplicates import find_duplicates
 from ctgcn.data.entry import Cohort, Entry, Source
 from ctgcn.data.identity import identify, without_placeholders
 from ctgcn.data.names import one_spelling
-from ctgcn.data.scan import Scan, ScanError, sample
+from ctgcn.data.prepare import Preparation, Summary, prepare, prepare_all
+from ctgcn.data.scan import ScanError
 from ctgcn.errors import InputError
-
-# Past this, the interpreter's lock and memory are the limit, not the cores.
-MOST_WORKERS = 8
-
-
-class Preparation(NamedTuple):
-    """How a scan becomes a network's input. `settings` must spell all that `apply` depends on."""
-
-    apply: Callable[[Scan], np.ndarray]
-    settings: str
 
 
 class Problem(NamedTuple):
@@ -61,58 +49,18 @@ class Cases:
     def volumes(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         cache, entries = Cache(self.cohort.cache_dir), self.entries
         for row in rows:
-            found = _fetch(entries[row], self.preparation, cache)
-            if isinstance(found, ScanError) or found[0]["digest"] != self.table.digest.iloc[row]:
+            source = cast(Source, entries[row].source)
+            again = partial(prepare, source, self.preparation)  # if the cache has been emptied
+            facts, arrays = cache.get(self.table.key[row], again)
+            if facts["digest"] != self.table.digest[row]:
                 raise InputError(f"{entries[row].id} changed while it was in use. Run again.")
-            yield found[1]["volume"]
+            yield arrays["volume"]
 
 
-def _require_usable(scan: Scan) -> None:
-    if min(scan.voxels.shape) == 1:
-        raise ScanError("it is a single slice", "name a volume, or the folder of a whole series")
-    some = sample(scan.voxels)
-    if np.ptp(some) == 0 and np.ptp(scan.voxels) == 0:
-        raise ScanError("all of its voxels have one value")
-    if np.isin(some, range(16)).all() and len(np.unique(some)) <= 8 and scan.voxels.max() < 16:
-        raise ScanError("it is a mask, not a scan", "move masks out of the cohort's folders")
-
-
-def _prepare(source: Source, preparation: Preparation) -> Record:
-    scan = source.read()
-    _require_usable(scan)
-    volume = preparation.apply(scan)
-    facts = {
-        "vendor": scan.vendor,
-        "hospital": scan.hospital,
-        "header_patient": scan.patient,
-        "study": scan.study,
-        "hounsfield": scan.hounsfield,
-        "shape": scan.voxels.shape,
-        "spacing": scan.spacing.round(4).tolist(),
-        "acquisition": dict(scan.acquisition),
-        "notes": scan.notes,
-        "digest": hashlib.sha256(volume.tobytes()).hexdigest(),
-    }
-    return facts, {"volume": volume, **fingerprint(scan.voxels)._asdict()}
-
-
-def _fetch(entry: Entry, preparation: Preparation, cache: Cache) -> Record | ScanError:
-    source = entry.source
-    if isinstance(source, ScanError):
-        return source
-    if not entry.label:
-        return ScanError("the label is missing")
-    try:
-        key = source.signature() + preparation.settings
-        return cache.get(key, lambda: _prepare(source, preparation))
-    except ScanError as error:
-        return ScanError(error.cause, error.detail)  # a traceback would keep the voxels alive
-    except OSError as error:
-        return ScanError("the file cannot be opened", f"{error.filename}: {error.strerror}")
-
-
-def _row(number: int, entry: Entry, facts: dict[str, Any]) -> dict[str, Any]:
+def _row(number: int, entry: Entry, summary: Summary) -> dict[str, Any]:
+    facts = summary.facts
     return facts | {
+        "key": summary.key,
         "number": number,
         "id": entry.id,
         "label": entry.label,
@@ -125,31 +73,19 @@ def _row(number: int, entry: Entry, facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], object]) -> Cases:
-    """Preprocesses what the cache lacks, in parallel. `done` is called after each scan."""
-    cache = Cache(cohort.cache_dir)
-
-    def summary(entry: Entry) -> tuple[dict[str, Any], Fingerprint] | ScanError:
-        found = _fetch(entry, preparation, cache)
-        if isinstance(found, ScanError):
-            return found
-        if entry.patient == "" and not found[0]["header_patient"]:
-            return ScanError("the patient is missing", "without it the split could leak")
-        return found[0], Fingerprint(*(found[1][name] for name in Fingerprint._fields))
-
+    """`done` is called after each scan."""
+    sources = [e.source if e.label else ScanError("the label is missing") for e in cohort.entries]
+    summaries = prepare_all(sources, preparation, Cache(cohort.cache_dir), done)
     rows, prints, problems = [], [], []
-    # Decoders and products release the interpreter's lock, so threads use all the cores.
-    with threadpool_limits(1), ThreadPoolExecutor(min(cpu_count(), MOST_WORKERS)) as pool:
-        results = zip(cohort.entries, pool.map(summary, cohort.entries), strict=True)
-        try:
-            for number, (entry, found) in enumerate(results, 1):
-                if isinstance(found, ScanError):
-                    problems.append(Problem(number, entry, found))
-                else:
-                    rows.append(_row(number, entry, found[0]))
-                    prints.append(found[1])
-                done()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    for number, (entry, found) in enumerate(zip(cohort.entries, summaries, strict=True), 1):
+        if isinstance(found, ScanError):
+            problems.append(Problem(number, entry, found))
+        elif entry.patient == "" and not found.facts["header_patient"]:
+            error = ScanError("the patient is missing", "without it the split could leak")
+            problems.append(Problem(number, entry, error))
+        else:
+            rows.append(_row(number, entry, found))
+            prints.append(found.fingerprint)
     table, duplicates = pd.DataFrame(rows, dtype=object), []
     if rows:
         for column in ("vendor", "hospital", "fold"):

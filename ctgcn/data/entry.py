@@ -11,6 +11,10 @@ from ctgcn.data.scan import Scan, ScanError
 class Source(Protocol):
     def read(self) -> Scan: ...
 
+    def size(self) -> int:
+        """Roughly how many bytes there are to read."""
+        ...
+
     def signature(self) -> str:
         """Text that changes whenever `read` would give another scan."""
         ...

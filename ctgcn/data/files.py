@@ -1,5 +1,6 @@
 """Lists the files under a folder, and tells their kinds apart."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -46,4 +47,5 @@ def walk(folder: Path) -> Iterator[list[str]]:
 def signature(files: Iterable[str]) -> str:
     """Text that changes whenever a file does. Unlike mtime, ctime cannot be set back."""
     found = ((file, os.stat(file)) for file in files)
-    return repr([(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in found])
+    stamps = [(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in found]
+    return hashlib.sha256(ascii(stamps).encode()).hexdigest()

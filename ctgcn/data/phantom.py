@@ -93,6 +93,9 @@ class Phantom:
     ill: bool
     vendor: str
 
+    def size(self) -> int:
+        return 2 * X.size * Y.size * Z.size
+
     def signature(self) -> str:
         return repr(self)
 

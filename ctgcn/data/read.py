@@ -26,6 +26,9 @@ class Files:
             return list(self.only or [str(self.path)])
         return [file for folder in files.walk(self.path) for file in folder]
 
+    def size(self) -> int:
+        return sum(map(os.path.getsize, self.listed()))
+
     def signature(self) -> str:
         listed = self.listed()
         detached = [f for v in filter(files.is_volume, listed) for f in volumes.data_files(Path(v))]

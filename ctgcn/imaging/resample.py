@@ -20,6 +20,16 @@ def _weights(size: int, target: int) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
+def _bands(weights: np.ndarray) -> list[tuple[np.ndarray, slice]]:
+    """A few rows of the filter at a time, without the zeros on either side of them."""
+    bands = []
+    for band in np.split(weights, range(8, len(weights), 8)):
+        used = np.flatnonzero(band.any(0))
+        reach = slice(used[0], used[-1] + 1)
+        bands.append((band[:, reach].copy(), reach))
+    return bands
+
+
 def resize(voxels: np.ndarray, shape: Sequence[int], floor: float | None = None) -> np.ndarray:
     """Linear resampling with anti-aliasing, after raising values to `floor`.
 
@@ -29,12 +39,13 @@ def resize(voxels: np.ndarray, shape: Sequence[int], floor: float | None = None)
     x, y, z = map(_weights, voxels.shape, shape)
     slices = voxels.T
     count = max(1, SLAB_VOXELS // slices[0].size)
-    small = np.empty((len(slices), len(y), len(x)), np.float32)
+    small, bands = np.empty((len(slices), len(y), len(x)), np.float32), _bands(y)
     for start in range(0, len(slices), count):
         slab = np.array(slices[start : start + count], np.float32, order="C")
         if floor is not None:
             np.maximum(slab, floor, out=slab)
-        small[start : start + count] = y @ slab @ x.T
+        rows = [weights @ slab[:, reach] for weights, reach in bands]
+        small[start : start + count] = np.concatenate(rows, 1) @ x.T
     return np.ascontiguousarray(np.tensordot(z, small, 1).T)
 
 

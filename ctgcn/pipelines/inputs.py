@@ -8,8 +8,9 @@ import pandas as pd
 import psutil
 
 from ctgcn.config import PAPER_SHAPE, PHANTOM_SHAPE, Config
-from ctgcn.data.cases import Cases, Preparation, read_cases
+from ctgcn.data.cases import Cases, read_cases
 from ctgcn.data.entry import Cohort
+from ctgcn.data.prepare import Preparation
 from ctgcn.errors import InputError
 from ctgcn.imaging.resample import network_input
 from ctgcn.reporting.console import Console

@@ -78,7 +78,7 @@ def graph(rounds: int) -> None:
 
 
 def read(scan: Path, rounds: int) -> None:
-    arguments = {"path": str(scan.resolve()), "scans": 3 * CORES}
+    arguments = {"path": str(scan.resolve()), "scans": 4 * CORES}
     contenders = [Contender("ctgcn", "ctgcn_read", arguments)]
     for reader in ("ITKReader", "PydicomReader" if scan.is_dir() else "NibabelReader"):
         contenders += spread(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from isal import igzip
 
 from ctgcn.data.scan import LPS_TO_RAS, Scan, ScanError, require_size
 
+BLOCK = 2**20
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's unit code: metres and microns
 
 
@@ -22,17 +24,24 @@ def _three_axes(shape: Sequence[int]) -> tuple[int, ...]:
     return (*shape, 1, 1)[:3]
 
 
-def read_nifti(path: Path) -> Scan:
-    header_only: Any = nib.load(path)
-    header, shape = header_only.header, _three_axes(header_only.shape)
-    # ISA-L inflates twice as fast as zlib.
-    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-        image = type(header_only).from_file_map(
-            {"image": nib.FileHolder(fileobj=stream)}, mmap=False
-        )
-        stored = image.dataobj.get_unscaled()
+def _stored_voxels(path: Path, proxy: Any) -> np.ndarray:
+    """Inflates straight into the array with ISA-L, in half the time that nibabel takes."""
+    stored = np.empty(prod(proxy.shape), proxy.dtype)
+    room = stored.view(np.uint8).data
+    with igzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as stream:
+        stream.read(proxy.offset)
+        filled = sum(stream.readinto(room[i : i + BLOCK]) for i in range(0, len(room), BLOCK))
         stream.read(1)  # gzip tests its checksum only at the end
-    voxels, slope, intercept = stored, image.dataobj.slope, image.dataobj.inter
+    if filled < len(room):
+        raise ScanError("the file is cut short", f"it has {filled} of {len(room)} bytes of voxels")
+    return stored
+
+
+def read_nifti(path: Path) -> Scan:
+    image: Any = nib.load(path)
+    header, shape = image.header, _three_axes(image.shape)
+    voxels = stored = _stored_voxels(path, image.dataobj)
+    slope, intercept = image.dataobj.slope, image.dataobj.inter
     if (slope, intercept) != (1, 0):
         voxels = stored.astype(np.float32) * np.float32(slope) + np.float32(intercept)
     unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)

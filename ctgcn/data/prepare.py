@@ -1,0 +1,114 @@
+"""Turns scans into network inputs: once each, in parallel, through the cache."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+
+from ctgcn.data.cache import Cache, Record
+from ctgcn.data.duplicates import Fingerprint, fingerprint
+from ctgcn.data.entry import Source
+from ctgcn.data.scan import Scan, ScanError, sample
+from ctgcn.errors import InputError
+
+# Each worker holds a scan, so memory sets this limit.
+MOST_WORKERS = 12
+# Less than this is read in about the time that worker processes take to start.
+PARALLEL_BYTES = 2**26
+
+
+class Preparation(NamedTuple):
+    """How a scan becomes a network's input. `settings` must spell all that `apply` depends on."""
+
+    apply: Callable[[Scan], np.ndarray]
+    settings: str
+
+
+class Summary(NamedTuple):
+    key: str  # where the cache has the input
+    facts: dict[str, Any]
+    fingerprint: Fingerprint
+
+
+def _require_usable(scan: Scan) -> None:
+    if min(scan.voxels.shape) == 1:
+        raise ScanError("it is a single slice", "name a volume, or the folder of a whole series")
+    some = sample(scan.voxels)
+    if np.ptp(some) == 0 and np.ptp(scan.voxels) == 0:
+        raise ScanError("all of its voxels have one value")
+    if np.isin(some, range(16)).all() and len(np.unique(some)) <= 8 and scan.voxels.max() < 16:
+        raise ScanError("it is a mask, not a scan", "move masks out of the cohort's folders")
+
+
+def prepare(source: Source, preparation: Preparation) -> Record:
+    scan = source.read()
+    _require_usable(scan)
+    volume = preparation.apply(scan)
+    facts = {
+        "vendor": scan.vendor,
+        "hospital": scan.hospital,
+        "header_patient": scan.patient,
+        "study": scan.study,
+        "hounsfield": scan.hounsfield,
+        "shape": scan.voxels.shape,
+        "spacing": scan.spacing.round(4).tolist(),
+        "acquisition": dict(scan.acquisition),
+        "notes": scan.notes,
+        "digest": hashlib.sha256(volume.tobytes()).hexdigest(),
+    }
+    return facts, {"volume": volume, **fingerprint(scan.voxels)._asdict()}
+
+
+def _summary(key: str, record: Record) -> Summary:
+    facts, arrays = record
+    return Summary(key, facts, Fingerprint(*(arrays[name] for name in Fingerprint._fields)))
+
+
+def _fill(key: str, source: Source, preparation: Preparation, cache: Cache) -> Summary | ScanError:
+    try:
+        return _summary(key, cache.get(key, lambda: prepare(source, preparation)))
+    except ScanError as error:
+        return ScanError(error.cause, error.detail)  # a traceback would keep the voxels alive
+
+
+def prepare_all(
+    sources: Sequence[Source | ScanError],
+    preparation: Preparation,
+    cache: Cache,
+    done: Callable[[], object],
+) -> list[Summary | ScanError]:
+    """What is known of each scan, or why it is unusable. `done` is called after each."""
+    found: dict[int, Summary | ScanError] = {}
+    jobs, size = {}, 0
+    for index, source in enumerate(sources):
+        try:
+            if isinstance(source, ScanError):
+                raise source
+            key = source.signature() + preparation.settings
+            if not (record := cache.find(key)):
+                size += source.size()
+                jobs[index] = joblib.delayed(_fill)(key, source, preparation, cache)
+                continue
+            found[index] = _summary(key, record)
+        except ScanError as error:
+            found[index] = error
+        except OSError as error:
+            detail = f"{error.filename}: {error.strerror}"
+            found[index] = ScanError("the file cannot be opened", detail)
+        done()
+    # Processes, because parsing DICOM holds the interpreter's lock for half of the time.
+    workers = min(joblib.cpu_count(), MOST_WORKERS, len(jobs)) if size > PARALLEL_BYTES else 1
+    try:
+        results = joblib.Parallel(workers, return_as="generator")(jobs.values())
+        for index, result in zip(jobs, results, strict=True):
+            found[index] = result
+            done()
+    except BrokenExecutor as error:
+        raise InputError(
+            "A process died while reading scans, most likely for lack of memory. Run again with "
+            "fewer at once, as with LOKY_MAX_CPU_COUNT=1; what was read is in the cache."
+        ) from error
+    return [found[index] for index in range(len(sources))]
