@@ -153,7 +153,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             manifest = ctgcn.write_phantom(values.write_phantom, values.phantom_patients)
             print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
         else:
-            getattr(ctgcn, EXPERIMENTS[values.experiment])(cohort(values), config, values.workdir)
+            listed = cohort(values)  # first, since a pipeline takes seconds to import
+            getattr(ctgcn, EXPERIMENTS[values.experiment])(listed, config, values.workdir)
     except (InputError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         return 1

@@ -17,6 +17,8 @@ from ctgcn.data.read import Files
 from tests.writers import (
     anatomy,
     cases_of,
+    dicom_slices,
+    save_slices,
     windowed,
     write_dicom,
     write_manifest,
@@ -133,6 +135,7 @@ def test_vendor_spellings():
         "Siemens": ["SIEMENS", "Siemens Healthineers", "siemens healthcare gmbh"],
         "Philips": ["Philips Medical Systems", "PHILIPS"],
         "Gemini Imaging": ["Gemini Imaging"],
+        "0": ["0"],
         "": ["", "n/a", "Unknown", "ANONYMIZED"],
     }
     assert {name: {*map(vendor_name, texts)} for name, texts in spellings.items()} == {
@@ -165,7 +168,7 @@ def test_mosmed_layout_with_merged_classes(tmp_path):
     )
     assert list(cases.table.label) == ["normal", "covid", "covid", "covid"]
     assert list(cases.table.patient) == [f"study_000{k}" for k in range(4)]
-    assert cases.cohort.left_out == (("CT-4/study_0004.nii.gz", checks.NOT_PICKED),)
+    assert cases.cohort.left_out == (("CT-4/study_0004.nii.gz", "its class was not picked"),)
 
 
 def test_cc_ccii_layout(tmp_path):
@@ -215,6 +218,12 @@ def test_an_id_that_everyone_has_is_a_placeholder(tmp_path):
     for k in range(6):
         write_dicom(tmp_path / f"a/P{k}", anatomy(k), PatientID="TRIAL42")
     assert cases_of(open_cohort(tmp_path)).table.group.nunique() == 6
+
+
+def test_a_strangers_slice_between_the_probes_is_still_caught(tmp_path):
+    folder = write_dicom(tmp_path / "a/P", anatomy(shape=(8, 8, 40)), PatientID="one")
+    save_slices(folder, dicom_slices(anatomy(shape=(8, 8, 1)), PatientID="other"), ["IM1b"])
+    assert "several patients" in str(cases_of(open_cohort(tmp_path)).problems[0])
 
 
 def test_patients_dumped_in_one_folder_are_told_apart(tmp_path):
@@ -346,7 +355,7 @@ def test_the_cache_serves_only_what_is_unchanged(tmp_path, reads):
     def digests(**options):
         reads.clear()
         cohort = open_cohort(tmp_path / "data", cache_dir=tmp_path / "cache")
-        return list(cases_of(cohort, **options).table.digest)
+        return [volume.tobytes() for volume in cases_of(cohort, **options).volumes([0, 1])]
 
     first = digests()
     assert (digests(), reads) == (first, [])

@@ -255,6 +255,15 @@ def test_inspect_reports_what_training_would_stop_at(tmp_path, capsys):
     assert not re.search(b"Secretname|1947-?08", everything_in(tmp_path / "run") + said.encode())
 
 
+def test_outputs_among_the_class_folders_are_not_taken_for_scans(tmp_path):
+    for k in range(4):
+        write_dicom(tmp_path / f"class{k % 2}/{k}", anatomy(k))
+    before = open_cohort(tmp_path, cache_dir=tmp_path / "cache")
+    for workdir in (tmp_path, tmp_path / "runs/a"):
+        inspect_cohort(before, QUICK, workdir)
+    assert open_cohort(tmp_path, cache_dir=tmp_path / "cache") == before
+
+
 def test_inspect_survives_a_cohort_without_one_usable_scan(rows, cohort, tmp_path):
     found = inspect_cohort(cohort([rows[0] | {"path": "gone"}]), QUICK, tmp_path / "run")
     assert (len(found.scans), len(found.excluded)) == (0, 1)

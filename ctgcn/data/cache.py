@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from ctgcn.data.files import OWN_FOLDER
+from ctgcn.data.files import mark_own
 from ctgcn.errors import InputError
 
 # Facts that JSON can hold, and named arrays.
@@ -60,7 +60,7 @@ class Cache:
     def _write(self, path: Path, arrays: dict[str, Any]) -> None:
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            (self.folder / OWN_FOLDER).touch()
+            mark_own(self.folder, ["*"])
             with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".part", delete=False) as part:
                 np.savez(part, **arrays)
             os.replace(part.name, path)

@@ -90,6 +90,7 @@ def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], obje
     if rows:
         for column in ("vendor", "hospital", "fold"):
             table[column] = one_spelling(table[column])
+        table["header_id"] = table.header_patient
         for column in ("header_patient", "study"):
             table[column] = without_placeholders(list(table[column]))
         duplicates = find_duplicates(list(table.digest), list(table["shape"]), prints)

@@ -7,7 +7,6 @@ from ctgcn.data.cases import Cases
 from ctgcn.errors import InputError, listing
 
 MOST_CLASSES = 100
-NOT_PICKED = "its class was not picked"
 
 
 def count(number: int, noun: str) -> str:
@@ -29,11 +28,11 @@ def require_classes(labels: Iterable[str]) -> list[str]:
 
 def conflicts(cases: Cases) -> list[str]:
     """The duplicates whose labels differ."""
-    pairs = (cases.table.iloc[list(pair)] for pair in cases.duplicates)
+    name, label = (list(cases.table.get(column, [])) for column in ("id", "label"))
     return [
-        " and ".join(f"{scan.id} ({scan.label})" for scan in pair.itertuples())
-        for pair in pairs
-        if pair.label.nunique() > 1
+        f"{name[a]} ({label[a]}) and {name[b]} ({label[b]})"
+        for a, b in cases.duplicates
+        if label[a] != label[b]
     ]
 
 
@@ -76,6 +75,10 @@ def notes(cases: Cases) -> list[str]:
     if table.empty:
         return found
     unnamed = table[(table.listed_patient == "") & (table.header_patient == "")]
+    if shared := sum(unnamed.header_id != ""):
+        found.append(
+            f"The header id of {shared} scans is too common to be one person's. It was ignored."
+        )
     if len(unnamed):
         rule = "subfolder or file of a class" if (unnamed.folder != "").any() else "of them"
         found.append(

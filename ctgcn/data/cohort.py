@@ -8,9 +8,8 @@ from pathlib import Path
 
 from ctgcn.data import files
 from ctgcn.data.cache import Cache
-from ctgcn.data.checks import NOT_PICKED
 from ctgcn.data.discover import find_scans
-from ctgcn.data.entry import Cohort, Entry
+from ctgcn.data.entry import NOT_PICKED, Cohort, Entry
 from ctgcn.data.join import join
 from ctgcn.data.manifest import path_entries, read_manifest
 from ctgcn.data.names import class_name
@@ -26,7 +25,7 @@ def _absolute(path: AnyPath) -> Path:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.is_dir() and not files.is_hidden(p.name))
+    return [Path(entry) for entry in files.visible(folder) if entry.is_dir()]
 
 
 def _stray_note(strays: Sequence[str]) -> tuple[str, ...]:
@@ -41,10 +40,12 @@ def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
     entries, strays, empty = [], [], []
     for folder in _subfolders(root):
         # Unpacking an archive often adds a level that is not a patient.
-        top, inner = folder, _subfolders(folder)
-        if len(inner) == 1 and inner[0].name.casefold() in (folder.name.casefold(), *WRAPPERS):
-            beside = [p for p in folder.iterdir() if p.is_file() and not files.is_hidden(p.name)]
-            top = folder if beside else inner[0]
+        inner = files.visible(folder)
+        wrapped = len(inner) == 1 and inner[0].name.casefold() in (
+            folder.name.casefold(),
+            *WRAPPERS,
+        )
+        top = Path(inner[0]) if wrapped and inner[0].is_dir() else folder
         found, rest = find_scans(top, series, cache)
         strays += rest
         if not found and not any(folder.glob(f"**/{files.OWN_FOLDER}")):
@@ -60,7 +61,7 @@ def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
             f"{root} has no subfolders with scans. Give a folder with one subfolder for each "
             "class, or a manifest with the columns path and label."
         )
-    loose = [p.name for p in sorted(root.iterdir()) if files.is_volume(p.name)]
+    loose = [entry.name for entry in files.visible(root) if files.is_volume(entry.name)]
     left_out = empty + [(name, "it lies outside the class folders") for name in loose]
     return Cohort(root.name, tuple(entries), left_out=tuple(left_out), notes=_stray_note(strays))
 

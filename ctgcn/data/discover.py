@@ -23,6 +23,7 @@ class Header(NamedTuple):
     study: str = ""
 
 
+PROBES = 9
 KEYWORDS = ("PatientID", "InstitutionName", "AccessionNumber", "StudyInstanceUID")
 
 
@@ -47,12 +48,24 @@ def _header(file: str) -> Header | str:
     return Header(identifier(patient), identifier(hospital), identifier(accession), known(study))
 
 
+def _headers(folder: list[str]) -> list[Header | str]:
+    """A folder whose probes agree is taken as one study. Reading it checks every file later."""
+    if len(folder) > 2 * PROBES:
+        probes = {_header(folder[i * (len(folder) - 1) // (PROBES - 1)]) for i in range(PROBES)}
+        if len(probes) == 1 and isinstance(min(probes), Header):
+            return [*probes] * len(folder)
+    return list(map(_header, folder))
+
+
 def _survey(folder: list[str], cache: Cache) -> list[Header | str]:
     """`_header` for the files of one folder. A warm start does not open them again."""
     if not folder:
         return []
-    key = files.signature(filter(os.path.exists, folder)) + f" headers of {len(folder)}"
-    facts, _ = cache.get(key, lambda: (list(map(_header, folder)), {}))
+    try:
+        key = f"headers {files.signature(folder)}"
+    except FileNotFoundError:  # a broken link, which reading will report
+        return _headers(folder)
+    facts, _ = cache.get(key, lambda: (_headers(folder), {}))
     return [fact if isinstance(fact, str) else Header(*fact) for fact in facts]
 
 

@@ -5,12 +5,14 @@ in-plane Laplacian there, which shows the noise. A copy shares both, even after 
 windowing or JPEG. The places are symmetric, so a mirrored or transposed copy only reorders them.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
 PLACES, REACH = 256, 2
 LEAST_EVIDENCE, CANDIDATES = 512, 8
@@ -36,6 +38,12 @@ REORDERINGS = np.array([[_compose(a, b) for a in VIEWS] for b in VIEWS])
 _DRAWN = np.random.default_rng(0).random((3, PLACES))
 _FRACTIONS = np.stack([_DRAWN[[swap, 1 - swap, 2]] for swap, *_ in VIEWS], 1)
 _MIRRORED = np.array(VIEWS, bool).T[1:, :, None]
+
+
+def digest(voxels: np.ndarray) -> str:
+    """Names the voxels' values: the same in any format or number type, and on any machine."""
+    checksums = [isal_zlib.crc32(np.ascontiguousarray(plane, "<f4")) for plane in voxels.T]
+    return hashlib.sha256(repr((voxels.shape, checksums)).encode()).hexdigest()
 
 
 def fingerprint(voxels: np.ndarray) -> Fingerprint:
@@ -82,12 +90,12 @@ def _candidates(prints: Sequence[Fingerprint]) -> Iterator[tuple[int, int]]:
 def find_duplicates(
     digests: Sequence[str], shapes: Sequence[Sequence[int]], prints: Sequence[Fingerprint]
 ) -> list[tuple[int, int]]:
-    """Pairs of scans with the same network input, or the same grid and fingerprint."""
+    """Pairs of scans with the same voxels, or the same grid and fingerprint."""
     first: dict[str, int] = {}
     pairs, by_grid = [], defaultdict[Hashable, list[int]](list)
-    for index, (digest, (x, y, z)) in enumerate(zip(digests, shapes, strict=True)):
-        if first.setdefault(digest, index) != index:
-            pairs.append((first[digest], index))
+    for index, (name, (x, y, z)) in enumerate(zip(digests, shapes, strict=True)):
+        if first.setdefault(name, index) != index:
+            pairs.append((first[name], index))
         else:
             by_grid[min(x, y), max(x, y), z].append(index)
     for members in by_grid.values():

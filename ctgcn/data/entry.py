@@ -7,6 +7,8 @@ from typing import Protocol
 
 from ctgcn.data.scan import Scan, ScanError
 
+NOT_PICKED = "its class was not picked"
+
 
 class Source(Protocol):
     def read(self) -> Scan: ...

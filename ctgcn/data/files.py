@@ -3,13 +3,14 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 
 NIFTI = (".nii", ".nii.gz")
 ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
 VOLUMES = NIFTI + ITK
 PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
-# Marks this program's own folders, whose figures are not anyone's scans.
+# Lists patterns for what this program wrote in a folder: its figures are not anyone's scans.
 OWN_FOLDER = ".ctgcn"
 
 
@@ -21,8 +22,19 @@ def is_picture(file: str) -> bool:
     return file.lower().endswith(PICTURES)
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def visible(folder: str | Path) -> list[os.DirEntry[str]]:
+    """A folder's entries in order, without hidden ones and this program's own."""
+    with os.scandir(folder) as found:
+        entries = sorted(found, key=lambda entry: entry.name)
+    if any(entry.name == OWN_FOLDER for entry in entries):
+        own = Path(folder, OWN_FOLDER).read_text("utf-8").split()
+        entries = [e for e in entries if not any(fnmatch(e.name, pattern) for pattern in own)]
+    return [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+
+
+def mark_own(folder: Path, patterns: Iterable[str]) -> None:
+    if not (folder / OWN_FOLDER).exists():
+        (folder / OWN_FOLDER).write_text("\n".join(patterns) + "\n", "utf-8")
 
 
 def walk(folder: Path) -> Iterator[list[str]]:
@@ -30,11 +42,9 @@ def walk(folder: Path) -> Iterator[list[str]]:
 
     def visit(path: str, above: frozenset[str]) -> Iterator[list[str]]:
         real = os.path.realpath(path)
-        with os.scandir(path) as found:
-            entries = sorted(found, key=lambda entry: entry.name)
-        if real in above or any(entry.name == OWN_FOLDER for entry in entries):
+        if real in above:
             return
-        entries = [entry for entry in entries if not is_hidden(entry.name)]
+        entries = visible(path)
         if files := [entry.path for entry in entries if not entry.is_dir()]:
             yield files
         for entry in entries:

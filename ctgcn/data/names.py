@@ -9,7 +9,7 @@ from ctgcn.errors import InputError
 BLANKS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 UNKNOWNS = BLANKS | {"none", "unknown", "missing", "not available", "not specified"}
 PLACEHOLDER = re.compile(
-    r"(anon(ym(ous|i[sz]ed|e)?)?|deid(entified)?|removed|redacted|hidden|unknown|none|no|x+|0*)"
+    r"(anon(ym(ous|i[sz]ed|e)?)?|deid(entified)?|removed|redacted|hidden|unknown|none|no|xxx+)"
     r"(patient|hospital|institution)?(id)?"
 )
 VENDORS = {
@@ -52,7 +52,7 @@ def known(text: str) -> str:
 
 def identifier(text: str) -> str:
     """A header's id or institution, or nothing if an anonymiser left a placeholder there."""
-    return "" if PLACEHOLDER.fullmatch(key(text)) else known(text)
+    return "" if not key(text) or PLACEHOLDER.fullmatch(key(text)) else known(text)
 
 
 def vendor_name(text: str) -> str:
@@ -65,16 +65,22 @@ def vendor_name(text: str) -> str:
     return identifier(text)
 
 
+def _folded(text: str) -> str:
+    """One spelling for any letter case or width, and for 1 as for 1.0."""
+    name = unicodedata.normalize("NFKC", tidy(text)).casefold()
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+
+
 def class_name(text: str) -> str:
-    """Trimmed and case-folded; empty if the label is missing. 1.0 and 1 are one class."""
-    name = tidy(text).casefold()
-    return "" if name in BLANKS else re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+    """Trimmed and case-folded; empty if the label is missing."""
+    name = _folded(text)
+    return "" if name in BLANKS else name
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:
-    """Names that differ only in letter case all take the first one's spelling."""
+    """Names that differ only in how they were typed all take the first one's spelling."""
     first: dict[str, str] = {}
-    return [first.setdefault(name.casefold(), name) for name in names]
+    return [first.setdefault(_folded(name), name) for name in names]
 
 
 def positive_class(classes: Sequence[str], asked: str | None) -> str:

@@ -1,6 +1,5 @@
 """Turns scans into network inputs: once each, in parallel, through the cache."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import joblib
 import numpy as np
 
 from ctgcn.data.cache import Cache, Record
-from ctgcn.data.duplicates import Fingerprint, fingerprint
+from ctgcn.data.duplicates import Fingerprint, digest, fingerprint
 from ctgcn.data.entry import Source
 from ctgcn.data.scan import Scan, ScanError, sample
 from ctgcn.errors import InputError
@@ -55,9 +54,10 @@ def prepare(source: Source, preparation: Preparation) -> Record:
         "hounsfield": scan.hounsfield,
         "shape": scan.voxels.shape,
         "spacing": scan.spacing.round(4).tolist(),
+        "axes": (scan.affine[:3, :3].round(3) + 0).tolist(),  # adding zero turns -0.0 into 0.0
         "acquisition": dict(scan.acquisition),
         "notes": scan.notes,
-        "digest": hashlib.sha256(volume.tobytes()).hexdigest(),
+        "digest": digest(scan.voxels),
     }
     return facts, {"volume": volume, **fingerprint(scan.voxels)._asdict()}
 

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, SplineTransformer
+from sklearn.preprocessing import OneHotEncoder
 
 from ctgcn.data.names import known
 from ctgcn.evaluation.metrics import weighted_auc
 from ctgcn.evaluation.splits import Replica
 
+KNOTS = 6
 DAY_FIRST, MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"), ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
 DATE_FORMATS = (
     "ISO8601",
@@ -27,23 +26,25 @@ DATE_FORMATS = (
 )
 
 
-def metadata_scores(columns: pd.DataFrame, target: np.ndarray) -> np.ndarray:
-    """Class probabilities for all rows, by logistic regression on those with a `target`.
+def _encode(column: pd.Series, training: np.ndarray) -> sparse.csr_array:
+    """Text is one-hot. A number is its rank among the training rows, shared between two knots."""
+    if column.dtype.kind != "f":
+        text = column.to_numpy(object)[:, None]
+        encoder = OneHotEncoder(handle_unknown="ignore").fit(text[training])
+        return sparse.csr_array(encoder.transform(text))
+    values, missing = column.to_numpy(), column.isna().to_numpy()
+    seen = np.sort(values[training & ~missing])
+    rank = (np.searchsorted(seen, values) + np.searchsorted(seen, values, "right")) / 2
+    place = rank / max(len(seen), 1) * (KNOTS - 1)
+    shares = np.maximum(1 - np.abs(place[:, None] - np.arange(KNOTS)), 0)
+    return sparse.csr_array(np.column_stack([shares * ~missing[:, None], missing]))
 
-    Text is one-hot. Numbers enter as smooth functions of their rank, so their unit is no matter.
-    """
+
+def metadata_scores(columns: pd.DataFrame, target: np.ndarray) -> np.ndarray:
+    """Class probabilities for all rows, by logistic regression on those with a `target`."""
     training = target >= 0
-    numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
-        QuantileTransformer(n_quantiles=min(100, int(training.sum())), subsample=None),
-        SplineTransformer(n_knots=6, degree=1),
-    )
-    encode = make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")),
-        remainder=OneHotEncoder(handle_unknown="ignore"),
-    )
-    model = make_pipeline(encode, LogisticRegression(max_iter=1000))
-    return model.fit(columns[training], target[training]).predict_proba(columns)
+    x = sparse.hstack([_encode(column, training) for _, column in columns.items()], "csr")
+    return LogisticRegression(max_iter=1000).fit(x[training], target[training]).predict_proba(x)
 
 
 def interpret(cells: Sequence[str]) -> tuple[str, pd.Series]:

@@ -14,7 +14,7 @@ import filelock
 
 from ctgcn import __version__
 from ctgcn.data.cases import Cases
-from ctgcn.data.files import OWN_FOLDER
+from ctgcn.data.files import mark_own
 from ctgcn.errors import InputError
 from ctgcn.reporting import store
 
@@ -32,12 +32,12 @@ def _digest(content: Any) -> str:
 
 def describe_run(experiment: str, settings: dict[str, Any], cases: Cases) -> dict[str, Any]:
     """The content of config.json."""
-    columns = ["id", "label", "patient", "group", "vendor", "hospital", "fold", "digest"]
+    columns = ["id", "label", "patient", "group", "vendor", "hospital", "fold", "digest", "axes"]
     return {
         "format": FORMAT,
         "experiment": experiment,
         "settings": json.loads(json.dumps(settings)),
-        "data_hash": _digest(cases.table.reindex(columns=columns).astype(str).to_numpy().tolist()),
+        "data_hash": _digest(cases.table.reindex(columns=columns).to_numpy().tolist()),
         "synthetic": cases.cohort.synthetic,
         "versions": {"ctgcn": __version__} | {name: metadata.version(name) for name in LIBRARIES},
     }
@@ -83,7 +83,7 @@ def claim(
     try:
         _require_free(folder, run)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / OWN_FOLDER).touch()
+        mark_own(folder, OUTPUTS)
         with filelock.FileLock(folder / ".lock", blocking=False):
             _require_free(folder, run)  # another run may have ended just before the lock
             if not (folder / "metrics.json").exists():

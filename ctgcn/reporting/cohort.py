@@ -9,6 +9,7 @@ import pandas as pd
 
 from ctgcn.data import checks
 from ctgcn.data.cases import Cases
+from ctgcn.data.entry import NOT_PICKED
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console, Rows
 
@@ -47,7 +48,7 @@ def summarise(cases: Cases) -> dict[str, Any]:
         "notes": checks.notes(cases),
         "unusable": [[p.number, p.entry.label, p.error.cause] for p in cases.problems],
         "duplicates": [
-            [cell for row in pair for cell in table.iloc[row][["number", "label"]]]
+            [table.at[row, column] for row in pair for column in ("number", "label")]
             for pair in cases.duplicates
         ],
     }
@@ -67,7 +68,7 @@ def announce(cases: Cases, summary: dict[str, Any], console: Console) -> None:
         console.say(note)
     for problem in cases.problems:
         console.say(f"Unusable: {problem}")
-    unexpected = [row for row in cases.cohort.left_out if row[1] != checks.NOT_PICKED]
+    unexpected = [row for row in cases.cohort.left_out if row[1] != NOT_PICKED]
     for name, why in unexpected[:20]:
         console.say(f"Left out: {name}: {why}")
 

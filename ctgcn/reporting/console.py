@@ -14,8 +14,9 @@ Rows = Sequence[Sequence[object]]
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+    """Users' text must neither steer the terminal nor be beyond its character set."""
+    plain, encoding = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text), sys.stdout.encoding
+    return plain.encode(encoding or "utf-8", "replace").decode(encoding or "utf-8")
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ def save(figure: Figure, path: Path, synthetic: bool) -> None:
     figure.savefig(path, dpi=144, metadata={"Software": None})
 
 
-def _panels(count: int, size: tuple[float, float], across: int = 3) -> tuple[Figure, list[Axes]]:
-    columns = min(count, across)
+def _panels(count: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    columns = min(count, 3)
     rows = ceil(count / columns)
     figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
@@ -101,16 +101,19 @@ def training(losses: pd.DataFrame) -> Figure:
 
 def contact_sheet(volumes: Sequence[np.ndarray], titles: Sequence[str]) -> Figure:
     """Each input's middle axial slice over its middle coronal one, as a radiologist views them."""
-    figure, panels = _panels(len(volumes), (1.25, 2.05), across=8)
-    for axes, volume, title in zip(panels, volumes, titles, strict=True):
+    across, wide, tall = 8, 1.06, 1.78
+    width, height = across * wide, ceil(len(volumes) / across) * tall + 0.25
+    figure = Figure((1.2 * width, 1.2 * height))
+    axes = figure.add_axes((0, 0, 1, 1))  # one for all: an axes for each takes ten times as long
+    for number, (volume, title) in enumerate(zip(volumes, titles, strict=True)):
         _, y, z = volume.shape
-        for view, low, high in ((volume[:, :, z // 2], 0.53, 1.53), (volume[:, y // 2], 0, 0.5)):
-            axes.imshow(
-                view[::-1, ::-1].T, cmap="gray", vmin=-2, vmax=2.5, extent=(0, 1, low, high)
-            )
-        axes.set(ylim=(0, 1.53))
-        axes.set_title(_short(title, 20), fontsize=8)
-        axes.set_axis_off()
+        left, top = number % across * wide, -(number // across) * tall - 0.45
+        for view, high, low in ((volume[:, :, z // 2], 0, 1), (volume[:, y // 2], 1.03, 1.53)):
+            extent = (left, left + 1, top - low, top - high)
+            axes.imshow(view[::-1, ::-1].T, cmap="gray", vmin=-2, vmax=2.5, extent=extent)
+        axes.text(left + 0.5, top + 0.04, _short(title, 20), ha="center", fontsize=8)
+    axes.set(xlim=(0, width), ylim=(-height, 0))
+    axes.set_axis_off()
     return figure
 
 

@@ -100,7 +100,9 @@ class CnnTrainer:
     def __init__(self, volumes: np.ndarray, config: Config, outputs: int, replicas: int) -> None:
         self.config, self.voxels = config, volumes[0].size
         network = Cnn3d(config.widths, outputs, config.conv)
-        self._init = jax.jit(partial(initial, network))
+        # Optimising the random draws takes XLA forty times as long as running them.
+        quickly = {"xla_backend_optimization_level": 0}
+        self._init = jax.jit(partial(initial, network), compiler_options=quickly)
         self._advance = Batched(partial(advance, network, config), volumes, replicas)
         forward = partial(embed, network, config.batch_size)
         self._embed = Batched(forward, self._advance.shared, replicas)

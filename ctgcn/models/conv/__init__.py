@@ -34,7 +34,7 @@ def conv(
         pool: follow with a 2-wide max-pool that rounds up; the fast paths merge the two.
         method: "native" is XLA's convolution. "matmul" rewrites it as matrix products, which a
             CPU runs several times faster; it has no forward-mode derivative. "auto" takes
-            "matmul" on a CPU and "native" elsewhere.
+            "matmul" on a CPU where that pays, and "native" elsewhere.
     """
     if method not in ("auto", "native", "matmul"):
         raise ValueError(f"method must be auto, native or matmul, not {method!r}")
@@ -48,7 +48,8 @@ def conv(
         padding = [(padding, padding)] * rank
     borders = [(int(low), int(high)) for low, high in padding]
 
-    if method == "native" or (method == "auto" and jax.default_backend() != "cpu"):
+    strided_2d = rank == 2 and groups == 1 and max(steps) > 1  # XLA's CPU code is good at these
+    if method == "native" or (method == "auto" and (jax.default_backend() != "cpu" or strided_2d)):
         axes = "DHW"[-rank:]
         layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
         y = lax.conv_general_dilated(x, kernel, steps, borders, None, None, layout, groups)
