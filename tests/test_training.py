@@ -59,7 +59,7 @@ def test_an_epoch_counts_each_training_scan_once_and_touches_no_other():
 def test_augmentation_only_mirrors_and_shifts():
     ramps = np.indices((32, 16, 8)).astype("f")
     for axis, (ramp, reach) in enumerate(zip(ramps, (2, 1, 0), strict=True)):
-        moved = cnn.augment(jax.random.PRNGKey(0), jnp.stack([ramp] * 200))
+        moved = np.asarray(cnn.augment(jax.random.PRNGKey(0), jnp.stack([ramp] * 200)))
         lines = {
             tuple(line) for line in np.moveaxis(moved, axis + 1, -1).reshape(-1, ramp.shape[axis])
         }
