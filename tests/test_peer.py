@@ -17,6 +17,15 @@ def test_the_peer_computes_the_same_networks():
     assert max(errors.values()) < 1e-4, errors
 
 
+def test_the_quick_benchmark_needs_none_of_the_reading_or_reporting_libraries():
+    absent = "pandas nibabel pydicom imagecodecs isal matplotlib natsort openpyxl monai tqdm PIL"
+    program = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
+        "import experiments.benchmark.__main__, experiments.benchmark.agreement"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1], check=True)
+
+
 def test_the_peer_pipeline_learns(tmp_path):
     manifest = write_manifest(tmp_path / "m.csv", write_cohort(tmp_path))
     flags = (

@@ -200,6 +200,7 @@ def test_a_missing_slice_is_an_error_whatever_the_numbers(tmp_path, number):
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
+@pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 @pytest.mark.parametrize("kept", [0, 140, 400, 700, -200, -30])
 def test_a_cut_last_slice_is_an_error(tmp_path, syntax, kept):
     last = save_slices(tmp_path, encoded(dicom_slices(VOXELS), syntax)) / "IM9"

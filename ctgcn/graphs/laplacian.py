@@ -1,14 +1,14 @@
 """The scaled Laplacian L~ = 2 L / lambda_max - I, where L = I - D^-1/2 A D^-1/2."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float
+from jax import Array, lax
 
 
 def scaled_laplacian(
-    adjacency: Float[Array, "blocks n n"], exact: bool
+    adjacency: Annotated[Array, "blocks n n"], exact: bool
 ) -> Callable[[Array], Array]:
     """The map x -> L~ x. A node without edges, padding included, gets a row of zeros.
 

@@ -1,15 +1,15 @@
 """The population graph of Liang et al. 2021, Eq. 1 to 6, one stack of clusters at a time."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jax import Array, lax
 
 
 def distances(
-    features: Float[Array, "blocks n features"], scores: Float[Array, "blocks n classes"]
-) -> Float[Array, "2 blocks n n"]:
+    features: Annotated[Array, "blocks n features"], scores: Annotated[Array, "blocks n classes"]
+) -> Annotated[Array, "2 blocks n n"]:
     """Correlation distance (Eq. 4) and score difference (Eq. 5).
 
     A node whose features are all equal correlates with nothing. The score difference is half
@@ -23,12 +23,12 @@ def distances(
     return jnp.stack([jnp.maximum(1 - correlation, 0), gaps / 2])
 
 
-def pairs(member: Bool[Array, "blocks n"]) -> Bool[Array, "blocks n n"]:
+def pairs(member: Annotated[Array, "blocks n"]) -> Annotated[Array, "blocks n n"]:
     """The pairs of two different members."""
     return member[:, :, None] & member[:, None, :] & ~jnp.eye(member.shape[1], dtype=bool)[None]
 
 
-def kernel_widths(apart: Sequence[Array], training: Sequence[Array]) -> Float[Array, "2"]:
+def kernel_widths(apart: Sequence[Array], training: Sequence[Array]) -> Annotated[Array, "2"]:
     """Each kernel's sigma: the mean of its distances over training pairs that share a cluster."""
     counted = [pairs(member) for member in training]
     totals = [jnp.where(c[None], d, 0).sum((1, 2, 3)) for d, c in zip(apart, counted, strict=True)]
@@ -37,18 +37,20 @@ def kernel_widths(apart: Sequence[Array], training: Sequence[Array]) -> Float[Ar
 
 
 def similarity(
-    apart: Float[Array, "2 blocks n n"], sigma: Float[Array, "2"], real: Bool[Array, "blocks n"]
-) -> Float[Array, "blocks n n"]:
+    apart: Annotated[Array, "2 blocks n n"],
+    sigma: Annotated[Array, "2"],
+    real: Annotated[Array, "blocks n"],
+) -> Annotated[Array, "blocks n n"]:
     """The mean of the two Gaussian kernels (Eq. 6); zero on the diagonal and for padding."""
     kernels = jnp.exp(-0.5 * (apart / sigma[:, None, None, None]) ** 2)
     return jnp.where(pairs(real), (kernels[0] + kernels[1]) / 2, 0)
 
 
 def adjacency(
-    similar: Float[Array, "blocks n n"],
-    hospital: Int[Array, "blocks n"],
-    label: Int[Array, "blocks n"],
-) -> Float[Array, "blocks n n"]:
+    similar: Annotated[Array, "blocks n n"],
+    hospital: Annotated[Array, "blocks n"],
+    label: Annotated[Array, "blocks n"],
+) -> Annotated[Array, "blocks n n"]:
     """Sim x (1 + same hospital + same label) (Eq. 1 to 3). A negative code matches nothing."""
 
     def same(code: Array) -> Array:

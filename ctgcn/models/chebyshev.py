@@ -1,10 +1,11 @@
 """Chebyshev graph convolution (Defferrard et al. 2016), and the two-layer network on it."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import jax.numpy as jnp
 from flax import linen as nn
-from jaxtyping import Array, Float
+from jax import Array
 
 # Multiplies node features by the scaled Laplacian, however that is stored.
 Propagate = Callable[[Array], Array]
@@ -12,9 +13,9 @@ Propagate = Callable[[Array], Array]
 
 def chebyshev(
     propagate: Propagate,
-    x: Float[Array, "*nodes inputs"],
-    weights: Float[Array, "terms inputs outputs"],
-) -> Float[Array, "*nodes outputs"]:
+    x: Annotated[Array, "*nodes inputs"],
+    weights: Annotated[Array, "terms inputs outputs"],
+) -> Annotated[Array, "*nodes outputs"]:
     """sum_k T_k(L~) x W_k, where T_0 = I, T_1 = L~ and T_k = 2 L~ T_k-1 - T_k-2.
 
     The graph is applied on the narrower side of the weights.
@@ -51,9 +52,9 @@ class ChebyshevGcn(nn.Module):
     def __call__(
         self,
         propagate: Propagate,
-        x: Float[Array, "*nodes inputs"],
+        x: Annotated[Array, "*nodes inputs"],
         dropout: tuple[Array, Array] | None = None,
-    ) -> Float[Array, "*nodes classes"]:
+    ) -> Annotated[Array, "*nodes classes"]:
         """Logits. `dropout` holds the factors for each layer's input: 0 or 1 / (1 - rate)."""
         terms = self.order + 1
         init = nn.initializers.glorot_uniform(batch_axis=0)

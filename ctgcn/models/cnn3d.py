@@ -1,7 +1,9 @@
 """The 3D-CNN of Liang et al. 2021."""
 
+from typing import Annotated
+
 from flax import linen as nn
-from jaxtyping import Array, Float
+from jax import Array
 
 from ctgcn.models.conv import Conv
 
@@ -15,8 +17,8 @@ class Cnn3d(nn.Module):
 
     @nn.compact
     def __call__(
-        self, volumes: Float[Array, "batch x y z"]
-    ) -> tuple[Float[Array, "batch outputs"], Float[Array, "batch features"]]:
+        self, volumes: Annotated[Array, "batch x y z"]
+    ) -> tuple[Annotated[Array, "batch outputs"], Annotated[Array, "batch features"]]:
         x = volumes[..., None]
         for index, width in enumerate(self.widths):
             # Bias and ReLU commute with the pool, and cost an eighth after it.
