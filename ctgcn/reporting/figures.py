@@ -94,7 +94,8 @@ def training(losses: pd.DataFrame) -> Figure:
             axes.plot(
                 curve.epoch, curve.loss, marker=marker, color=colour, alpha=0.6, linewidth=0.8
             )
-        axes.set(title=STAGES[stage], xlabel="epoch", ylabel="training loss", ylim=(0, None))
+        axes.set(title=STAGES[stage], xlabel="epoch", ylabel="training loss")
+        axes.set_ylim(0, 1.08 * rows.loss.max())
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     return figure
 
