@@ -85,7 +85,9 @@ def fit(
     for _ in range(config.gcn_epochs):
         hidden = (torch.rand(len(x), device=x.device) < HIDDEN_SHARE)[patient]
         out = logits(weights, blocks, x, target.masked_fill(hidden, -1), config.gcn_dropout)
-        loss = functional.cross_entropy(out, target.masked_fill(~hidden, -1), ignore_index=-1)
+        scored = target.masked_fill(~hidden, -1)
+        total = functional.cross_entropy(out, scored, ignore_index=-1, reduction="sum")
+        loss = total / (scored >= 0).sum().clamp(min=1)  # a small cohort may have none hidden
         loss = loss + config.gcn_l2 / 2 * weights[0].square().sum()
         adam.zero_grad()
         loss.backward()
