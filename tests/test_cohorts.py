@@ -220,6 +220,16 @@ def test_an_id_that_everyone_has_is_a_placeholder(tmp_path):
     assert cases_of(open_cohort(tmp_path)).table.group.nunique() == 6
 
 
+def test_an_id_that_everyone_has_does_not_fill_a_blank_patient(tmp_path):
+    rows = [{"path": f"s{k}", "label": "a", "patient": f"p{k}" if k else ""} for k in range(6)]
+    for k in range(6):
+        write_dicom(tmp_path / f"s{k}", anatomy(k), PatientID="TRIAL42")
+    cases = cases_of(open_cohort(write_manifest(tmp_path / "m.csv", rows)))
+    assert [(p.entry.id, p.error.cause) for p in cases.problems] == [
+        ("s0", "the patient is missing")
+    ]
+
+
 def test_a_strangers_slice_between_the_probes_is_still_caught(tmp_path):
     folder = write_dicom(tmp_path / "a/P", anatomy(shape=(8, 8, 40)), PatientID="one")
     save_slices(folder, dicom_slices(anatomy(shape=(8, 8, 1)), PatientID="other"), ["IM1b"])

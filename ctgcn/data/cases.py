@@ -76,11 +76,13 @@ def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], obje
     """`done` is called after each scan."""
     sources = [e.source if e.label else ScanError("the label is missing") for e in cohort.entries]
     summaries = prepare_all(sources, preparation, Cache(cohort.cache_dir), done)
+    header_ids = [s.facts["header_patient"] for s in summaries if isinstance(s, Summary)]
+    people = set(without_placeholders(header_ids)) - {""}
     rows, prints, problems = [], [], []
     for number, (entry, found) in enumerate(zip(cohort.entries, summaries, strict=True), 1):
         if isinstance(found, ScanError):
             problems.append(Problem(number, entry, found))
-        elif entry.patient == "" and not found.facts["header_patient"]:
+        elif entry.patient == "" and found.facts["header_patient"] not in people:
             error = ScanError("the patient is missing", "without it the split could leak")
             problems.append(Problem(number, entry, error))
         else:
@@ -91,8 +93,8 @@ def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], obje
         for column in ("vendor", "hospital", "fold"):
             table[column] = one_spelling(table[column])
         table["header_id"] = table.header_patient
-        for column in ("header_patient", "study"):
-            table[column] = without_placeholders(list(table[column]))
+        table["header_patient"] = [name if name in people else "" for name in table.header_id]
+        table["study"] = without_placeholders(list(table.study))
         duplicates = find_duplicates(list(table.digest), list(table["shape"]), prints)
         table["patient"], table["group"] = identify(table, duplicates)
     return Cases(cohort, preparation, table, tuple(problems), tuple(duplicates))
