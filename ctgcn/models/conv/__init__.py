@@ -70,18 +70,19 @@ class Conv(nn.Module):
     """`conv` with its kernel and bias, named and shaped as in `flax.linen.Conv`."""
 
     features: int
-    width: int = 3
-    stride: int = 1
+    width: int | tuple[int, ...] = 3
+    stride: int | tuple[int, ...] = 1
     padding: Padding = "SAME"
     groups: int = 1
     pool: bool = False
     method: str = "auto"
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        shape = (*[self.width] * (x.ndim - 2), x.shape[-1] // self.groups, self.features)
+        widths = (self.width,) * (x.ndim - 2) if isinstance(self.width, int) else self.width
+        shape = (*widths, x.shape[-1] // self.groups, self.features)
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
         y = conv(
             x,
             kernel,
@@ -91,4 +92,7 @@ class Conv(nn.Module):
             pool=self.pool,
             method=self.method,
         )
+        if not self.use_bias:
+            return y
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
         return y + jnp.broadcast_to(bias, y.shape)
