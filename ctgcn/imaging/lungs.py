@@ -96,9 +96,11 @@ def _aerated_lung(
     surface = np.bincount(labels[air & ~erode(air)], minlength=len(sizes))
     exposed = np.bincount(labels[air & dilate(~inside)], minlength=len(sizes))
     large = sizes * grid.prod() >= 1000 * SMALLEST_PIECE_ML
+    # A fold lies open on one whole side. A lung that the field of view cuts may come near that.
+    enclosed = exposed < np.where(sizes * grid.prod() > 1e6 * LEAST_LITRES, 0.45, 0.25) * surface
     order = np.argsort(-sizes, kind="stable")
     lung = np.zeros_like(air)
-    for label in order[(large & (exposed < 0.25 * surface))[order]]:
+    for label in order[(large & enclosed)[order]]:
         piece = labels == label
         core = erode(piece)
         density = np.median(coarse[core if core.any() else piece])
