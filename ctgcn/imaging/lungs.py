@@ -37,7 +37,7 @@ def emphysema_index(voxels: np.ndarray, mask: np.ndarray) -> float:
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     """The smallest box that holds the mask. That of an empty mask is empty."""
-    flat = mask.any(2)
+    flat = np.asarray(mask.any(2))
     used = map(np.flatnonzero, (flat.any(1), flat.any(0), mask.any((0, 1))))
     return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in used)
 
@@ -54,7 +54,7 @@ def require_plausible(mask: np.ndarray, voxels: np.ndarray, spacing: Spacing) ->
         raise ScanError("the lung mask has an implausible volume", detail)
     values = sample(voxels[box := bounding_box(mask)])[sample(mask[box]) != 0]
     # Even a badly consolidated lung is a third aerated, and a bullous one is not all air.
-    if not values.size or (values < AERATED).mean() < 1 / 3 or (values < EMPTY).mean() > 0.7:
+    if not values.size or (values < AERATED).mean() < 1 / 3 or (values < EMPTY).mean() > 0.8:
         detail = f"its median is {np.median(voxels[mask != 0]):.0f} HU"
         raise ScanError("the masked tissue is not like lung", detail)
     # Neighbours in noise differ by twice its variance, and in anatomy by far less than once.
@@ -95,16 +95,18 @@ def _aerated_lung(
     labels, sizes = pieces(air)
     surface = np.bincount(labels[air & ~erode(air)], minlength=len(sizes))
     exposed = np.bincount(labels[air & dilate(~inside)], minlength=len(sizes))
-    large = sizes * grid.prod() >= 1000 * SMALLEST_PIECE_ML
+    millilitres = sizes * grid.prod() / 1000
+    large = millilitres > 1000 * LEAST_LITRES
     # A fold lies open on one whole side. A lung that the field of view cuts may come near that.
-    enclosed = exposed < np.where(sizes * grid.prod() > 1e6 * LEAST_LITRES, 0.45, 0.25) * surface
+    enclosed = exposed < np.where(large, 0.45, 0.25) * surface
     order = np.argsort(-sizes, kind="stable")
     lung = np.zeros_like(air)
-    for label in order[(large & enclosed)[order]]:
+    for label in order[(enclosed & (millilitres >= SMALLEST_PIECE_ML))[order]]:
         piece = labels == label
         core = erode(piece)
         density = np.median(coarse[core if core.any() else piece])
-        if density < EMPTY:
+        # A bullous lung can be as dark as the air outside, but the body seals it in.
+        if density < EMPTY and not (large[label] and exposed[label] < 0.05 * surface[label]):
             continue
         if lung.any():
             beneath = np.maximum.accumulate(lung[::-1], 0)[::-1][piece].mean() > 0.5
@@ -113,6 +115,14 @@ def _aerated_lung(
                 continue
         lung |= piece
     return lung
+
+
+def _overhang(coarse: np.ndarray, lung: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """The lung beyond the body's outline, where a round field of view has cut the wall away."""
+    # The opening drops the skin, whose blurred edge has the density of lung.
+    beyond = dilate(erode((coarse > EMPTY) & (coarse < AERATED))) & ~inside
+    labels, sizes = pieces(beyond)
+    return beyond & (np.bincount(labels[dilate(lung)], minlength=len(sizes)) > 0)[labels]
 
 
 def _sides(lung: np.ndarray, grid: np.ndarray) -> list[np.ndarray]:
@@ -157,6 +167,8 @@ def lung_mask(voxels: np.ndarray, spacing: Spacing) -> np.ndarray:
     airways = _airways(coarse, inside, grid)
     air = inside & (coarse < AERATED) & ~airways
     aerated = _aerated_lung(coarse, air, inside, grid)
+    overhang = _overhang(coarse, aerated, inside)
+    aerated, inside = aerated | overhang, inside | overhang
     lung = np.zeros_like(aerated)
     if aerated.any():
         for side in _sides(aerated, grid):

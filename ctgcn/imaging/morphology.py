@@ -65,7 +65,7 @@ def fill_slices(mask: np.ndarray) -> np.ndarray:
 def slice_hulls(mask: np.ndarray) -> np.ndarray:
     """The convex hull of each slice along the first axis, as a polygon of up to 64 sides."""
     rows, columns = np.arange(mask.shape[1]), np.arange(mask.shape[2])
-    used = mask.any(2)
+    used = np.asarray(mask.any(2))
     slopes = np.tan(np.linspace(-np.pi / 2, np.pi / 2, 33)[1:-1])
     lean = slopes[:, None, None] * rows
     between = np.maximum.accumulate(used, 1) & np.maximum.accumulate(used[:, ::-1], 1)[:, ::-1]

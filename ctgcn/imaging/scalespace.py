@@ -38,7 +38,8 @@ def _bands(scale: float, step: float, length: int, before: int, after: int) -> n
     width, rows = before + length + after, np.arange(length)[:, None]
     columns = rows + before + np.arange(kernels.shape[1]) - kernels.shape[1] // 2
     bands = np.zeros((3, length, width))
-    np.add.at(bands, (slice(None), rows, columns.clip(0, width - 1)), kernels[:, None])
+    for band, kernel in zip(bands, kernels, strict=True):
+        np.add.at(band, (rows, columns.clip(0, width - 1)), np.tile(kernel, (length, 1)))
     return bands.astype(np.float32)
 
 

@@ -1,6 +1,7 @@
 """The texture of random cubes of lung, as histograms of scale-space responses."""
 
 from collections.abc import Sequence
+from math import gcd
 
 import numpy as np
 
@@ -12,6 +13,7 @@ SCALES_MM = (0.6, 1.2, 2.4, 4.8)
 RESPONSES = len(SCALES_MM) * len(FILTERS)
 ROI_SIZE, QUANTILES, BINS = 41, 100, 10
 CHUNK_ROIS = 64
+MOST_POOLED = 2**19
 
 
 def draw_rois(
@@ -75,8 +77,13 @@ def roi_quantiles(
 
 def bin_edges(quantiles: np.ndarray) -> np.ndarray:
     """(responses, BINS - 1): the deciles of each response, pooled with equal weight per ROI."""
-    ranks = np.arange(1, BINS) * quantiles[:, 0].size // BINS - 1
-    return np.stack([np.sort(pool, None)[ranks.clip(0)] for pool in quantiles.swapaxes(0, 1)])
+    rois, _, depth = quantiles.shape
+    # A large cohort is thinned, by a stride that meets every rank equally often.
+    stride = -(-rois * depth // MOST_POOLED)
+    while gcd(stride, depth) > 1:
+        stride += 1
+    pools = (np.sort(pool.ravel()[::stride]) for pool in quantiles.swapaxes(0, 1))
+    return np.stack([pool[(np.arange(1, BINS) * len(pool) - 1) // BINS] for pool in pools])
 
 
 def histograms(quantiles: np.ndarray, edges: np.ndarray) -> np.ndarray:
