@@ -11,14 +11,18 @@ __version__ = "0.1.0"
 # Loaded on first use: reading a scan, or asking for --help, should not wait for JAX.
 _LAZY = {
     "Cohort": "data.entry",
+    "Comparison": "pipelines.comparison",
     "Inspection": "pipelines.inspection",
     "Result": "pipelines.results",
     "Scan": "data.scan",
+    "compare": "pipelines.comparison",
     "covid_cv": "pipelines.covid_cv",
+    "graph_cv": "pipelines.graph_cv",
     "inspect_cohort": "pipelines.inspection",
     "load_model": "pipelines.model",
     "open_cohort": "data.cohort",
     "phantom_cohort": "data.phantom",
+    "predict": "pipelines.predict",
     "read_scan": "data.read",
     "write_phantom": "data.phantom",
 }
@@ -31,10 +35,14 @@ if TYPE_CHECKING:
     from ctgcn.data.phantom import write_phantom as write_phantom
     from ctgcn.data.read import read_scan as read_scan
     from ctgcn.data.scan import Scan as Scan
+    from ctgcn.pipelines.comparison import Comparison as Comparison
+    from ctgcn.pipelines.comparison import compare as compare
     from ctgcn.pipelines.covid_cv import covid_cv as covid_cv
+    from ctgcn.pipelines.graph_cv import graph_cv as graph_cv
     from ctgcn.pipelines.inspection import Inspection as Inspection
     from ctgcn.pipelines.inspection import inspect_cohort as inspect_cohort
     from ctgcn.pipelines.model import load_model as load_model
+    from ctgcn.pipelines.predict import predict as predict
     from ctgcn.pipelines.results import Result as Result
 
 

@@ -2,23 +2,36 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from absl import flags
 
 import ctgcn
-from ctgcn.config import CHOICES, PHANTOM_PATIENTS, Config
+from ctgcn.config import (
+    CHOICES,
+    EXPERIMENTS,
+    PHANTOM_PATIENTS,
+    SALIENCY_MAPS,
+    SIZES,
+    SUBSETS,
+    Config,
+    spell,
+)
 from ctgcn.errors import InputError
 from ctgcn.reporting.console import printable
+from ctgcn.training import hosts
 
 USAGE = """Chest CT classification with graph networks. For research, not diagnosis.
 
   ctgcn --experiment=covid_cv                      a synthetic phantom cohort
   ctgcn --experiment=inspect --data=manifest.csv   what is in a cohort, and what is wrong with it
   ctgcn --experiment=covid_cv --data=manifest.csv  cross-validation on your scans
+  ctgcn --experiment=graph_cv --data=manifest.csv --features=features.npy   on your own features
+  ctgcn --experiment=predict --model=WORKDIR --data=SCANS                   new patients
+  ctgcn --experiment=compare --model=WORKDIR --against=WORKDIR              two runs, paired
 """
-EXPERIMENTS = {"covid_cv": "covid_cv", "inspect": "inspect_cohort"}
+COMMANDS = [*EXPERIMENTS, "predict", "compare", "inspect"]
 PLACES = {
     "data": "A manifest, or a folder with a subfolder for each class. Left out: the phantom.",
     "workdir": "Where the results go. Left out: a folder under runs/, named from the settings.",
@@ -27,16 +40,40 @@ PLACES = {
     "columns": "The manifest's own column names, as in label=PCR,patient=Study ID.",
     "classes": "Labels to keep and merge, as in normal=CT-0,covid=CT-1+CT-2.",
     "series": "The DICOM series to read where there are several: number, UID or description.",
+    "features": "For graph_cv: a .npy file or a table, with a row for each manifest row.",
+    "model": "For predict and compare: a finished workdir.",
+    "against": "For compare: the workdir whose results are subtracted.",
+    "reuse": "An earlier workdir whose image networks need not be trained again.",
+    "coordinator": "With --distributed: the first host's address and port.",
     "write_phantom": "Write the phantom cohort to this folder, as NIfTI with a manifest, and stop.",
 }
+COUNTS = {
+    "phantom_patients": (None, f"The phantom's size. Left out: {PHANTOM_PATIENTS}."),
+    "saliency": (SALIENCY_MAPS, "For predict: how many scans get a saliency map."),
+    "hosts": (None, "With --distributed: how many hosts there are."),
+    "host_rank": (None, "With --distributed: which of them this is, from 0."),
+}
+SWITCHES = {
+    "skip_unreadable": "Go on without unusable scans, and list them.",
+    "distributed": "Run one study on several hosts; each runs this same command.",
+}
+# The flags that only some experiments take.
+ONLY = {"model": ("predict", "compare"), "against": ("compare",), "reuse": ("covid_cv",)}
 SETTINGS = {
-    "folds": "Cross-validation folds. A manifest's fold column overrides this.",
+    "folds": "Cross-validation folds. Left out: 5, or one for each held-out site.",
     "seeds": "How many times to repeat the cross-validation.",
     "seed": "The first seed.",
     "split": "What is held out together.",
-    "methods": "Which of cnn, gcn and metadata to report.",
+    "methods": f"Which to report, of {', '.join(SUBSETS['methods'])}.",
     "positive": "The positive class. Left out: the one that does not read as healthy.",
-    "recipe": "paper trains the published network for exactly the epochs asked. best is the same.",
+    "recipe": "paper trains the published network for exactly the epochs asked.",
+    "balance": "auto moves the threshold to the training fold's prior if classes are imbalanced.",
+    "specificity": "The specificity at which sensitivity is also reported.",
+    "covariates": "Columns that the metadata baseline also gets, as in age,sex.",
+    "controls": "Repeat the study with shuffled_labels, lungs_removed or both.",
+    "sweep": "A setting and its values, as in gcn_order=1,2,3. Repeat the flag for a grid.",
+    "backbone": "The image network.",
+    "lungs": "Whether scans are left whole, cropped to the lungs, or have them removed.",
     "shape": "The network's input size. Left out: 64,64,32, or 32,32,16 for the phantom.",
     "widths": "The channels of each convolution. The last is the number of features.",
     "epochs": "Epochs of diagnosis training.",
@@ -44,7 +81,14 @@ SETTINGS = {
     "batch_size": "Scans in a CNN step.",
     "learning_rate": "The peak of the CNN's one-cycle schedule.",
     "conv": "How convolutions are computed. auto is matmul on a CPU and native elsewhere.",
-    "selected_features": "CNN features that recursive elimination keeps for the graph.",
+    "precision": "What the image network computes in. Its weights stay float32.",
+    "reduction": "How features are reduced for the graph.",
+    "selected_features": "How many features the graph gets.",
+    "clusters": "Columns that two scans must share to be linked; none for one cluster.",
+    "phenotypes": "Columns whose match strengthens an edge, as in hospital,sex,age:2.",
+    "without": f"Edge terms to switch off, of {', '.join(SUBSETS['without'])}.",
+    "neighbours": "Link each scan to this many alone. Left out: 20 where clusters are huge.",
+    "gcn_start": "What the GCN adds to: the class prior, or the first model's scores.",
     "gcn_variant": "How training labels enter the graph. eq8 is the paper's Eq. 8 read literally.",
     "gcn_order": "The Chebyshev order; 3 means four terms.",
     "gcn_hidden": "The GCN's hidden width.",
@@ -52,31 +96,33 @@ SETTINGS = {
     "gcn_learning_rate": "The GCN's Adam step size.",
     "gcn_dropout": "The GCN's dropout rate.",
     "gcn_l2": "The penalty on half the squared weights of the GCN's first layer.",
+    "filtering": "Report the features before and after the graph's averaging, with t-SNE.",
+    "memory_gb": "The memory to plan for. Left out: what the machine has.",
+    "side_by_side": "Replicas that each device trains at once, under vmap.",
 }
+KINDS: dict[str, Any] = {field.name: field.type for field in fields(Config)}
 
 
 def _define() -> flags.FlagValues:
     values = flags.FlagValues()
-    flags.DEFINE_enum("experiment", "covid_cv", list(EXPERIMENTS), "What to run.", values)
+    flags.DEFINE_enum("experiment", "covid_cv", COMMANDS, "What to run.", values)
     for name, text in PLACES.items():
         flags.DEFINE_string(name, None, text, values)
-    flags.DEFINE_bool(
-        "skip_unreadable", False, "Go on without unusable scans, and list them.", values
-    )
-    flags.DEFINE_integer(
-        "phantom_patients", PHANTOM_PATIENTS, "The phantom's size.", flag_values=values
-    )
+    for name, (number, text) in COUNTS.items():
+        flags.DEFINE_integer(name, number, text, lower_bound=0, flag_values=values)
+    for name, text in SWITCHES.items():
+        flags.DEFINE_bool(name, False, text, values)
     for field in fields(Config):
         name, text = field.name, SETTINGS[field.name]
         default: Any = field.default
-        if name in CHOICES:
+        if name == "sweep":
+            flags.DEFINE_multi_string(name, [], text, values)
+        elif name in CHOICES:
             flags.DEFINE_enum(name, default, CHOICES[name], text, values)
-        elif isinstance(default, int):
-            flags.DEFINE_integer(name, default, text, flag_values=values)
-        elif isinstance(default, float):
-            flags.DEFINE_float(name, default, text, flag_values=values)
+        elif field.type is bool:
+            flags.DEFINE_bool(name, default, text, values)
         else:
-            flags.DEFINE_string(name, default and ",".join(map(str, default)), text, values)
+            flags.DEFINE_string(name, None if default is None else spell(default), text, values)
     return values
 
 
@@ -84,22 +130,37 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _sizes(name: str, text: str) -> tuple[int, ...]:
+def _value(name: str, text: Any) -> Any:
+    """A setting's value from its text."""
+    kind = KINDS.get(name, str)
     try:
-        return tuple(map(int, _items(text.lower().replace("x", ","))))
+        if not isinstance(text, str) or kind in (str, str | None):
+            return text
+        if kind in (int, float):
+            return kind(text)
+        if name in SIZES:
+            return tuple(map(int, _items(text.lower().replace("x", ","))))
     except ValueError:
+        wanted = {int: "a whole number", float: "a number"}.get(kind)
         raise InputError(
-            f"--{name} takes whole numbers with commas between, not {text!r}."
+            f"--{name} takes {wanted or 'whole numbers with commas between'}, not {text!r}."
         ) from None
+    items = _items(text.lower() if name in SUBSETS else text)
+    return () if [item.lower() for item in items] == ["none"] else tuple(items)
 
 
 def _config(values: flags.FlagValues) -> Config:
-    given: dict[str, Any] = {name: values[name].value for name in SETTINGS}
-    given["methods"] = tuple(_items(given["methods"].lower()))
-    for name in ("shape", "widths"):
-        if given[name] is not None:
-            given[name] = _sizes(name, given[name])
-    return Config(**given)
+    config = Config(
+        **{name: _value(name, values[name].value) for name in SETTINGS if name != "sweep"}
+    )
+    swept: dict[str, list[Any]] = {}
+    for name, _, listed in (text.partition("=") for text in values.sweep):
+        # Within one value, + stands for the comma.
+        parts = (
+            item if KINDS.get(name) is float else item.replace("+", ",") for item in _items(listed)
+        )
+        swept.setdefault(name.strip(), []).extend(_value(name.strip(), part) for part in parts)
+    return replace(config, sweep=swept)
 
 
 def _pairs(text: str | None) -> list[tuple[str, str]]:
@@ -108,24 +169,68 @@ def _pairs(text: str | None) -> list[tuple[str, str]]:
     return [(left.strip(), (right if equals else left).strip()) for left, equals, right in parts]
 
 
-def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
-    if values.data is None:
-        for name in ("scans", "columns", "classes", "series"):
-            if values[name].present:
-                raise InputError(f"--{name} needs --data.")
-        return ctgcn.phantom_cohort(values.phantom_patients, values.cache_dir)
+def _cohort_options(values: flags.FlagValues) -> dict[str, Any]:
     classes: dict[str, list[str]] = {}
     for name, labels in _pairs(values.classes):
         classes.setdefault(name, []).extend([labels] if labels == name else labels.split("+"))
-    return ctgcn.open_cohort(
-        values.data,
-        scans=values.scans,
-        columns={role.lower(): name for role, name in _pairs(values.columns)},
-        classes=classes,
-        series=values.series or "",
-        skip_unreadable=values.skip_unreadable,
-        cache_dir=values.cache_dir,
-    )
+    return {
+        "columns": {role.lower(): name for role, name in _pairs(values.columns)},
+        "classes": classes,
+        "series": values.series or "",
+        **{
+            name: values[name].value
+            for name in ("scans", "features", "skip_unreadable", "cache_dir")
+        },
+    }
+
+
+def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
+    if values.data is not None:
+        if values.experiment == "graph_cv" and values.features is None:
+            raise InputError("graph_cv needs --features: a .npy file or a table.")
+        return ctgcn.open_cohort(values.data, **_cohort_options(values))
+    for name in ("scans", "columns", "classes", "series", "features"):
+        if values[name].present:
+            raise InputError(f"--{name} needs --data.")
+    return ctgcn.phantom_cohort(_phantoms(values), values.cache_dir)
+
+
+def _phantoms(values: flags.FlagValues) -> int:
+    return PHANTOM_PATIENTS if values.phantom_patients is None else values.phantom_patients
+
+
+def _require(values: flags.FlagValues, *names: str) -> list[Any]:
+    if absent := [f"--{name}" for name in names if values[name].value is None]:
+        raise InputError(f"{values.experiment} needs {' and '.join(absent)}. See --help.")
+    return [values[name].value for name in names]
+
+
+def _run(values: flags.FlagValues, config: Config) -> None:
+    experiment = values.experiment
+    if values.write_phantom:
+        manifest = ctgcn.write_phantom(values.write_phantom, _phantoms(values))
+        print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
+        return
+    if experiment in ("predict", "compare") and (
+        given := [n for n in SETTINGS if values[n].present]
+    ):
+        print(f"{experiment} takes its settings from the run, not from: {', '.join(given)}.")
+    if experiment == "predict":
+        model, data = _require(values, "model", "data")
+        ctgcn.predict(
+            model, data, values.workdir, saliency=values.saliency, **_cohort_options(values)
+        )
+    elif experiment == "compare":
+        first, second = _require(values, "model", "against")
+        ctgcn.compare(first, second, values.workdir)
+    else:
+        listed = cohort(values)
+        if values.distributed:
+            hosts.join(values.coordinator, values.hosts, values.host_rank)
+        pipeline = getattr(ctgcn, "inspect_cohort" if experiment == "inspect" else experiment)
+        pipeline(
+            listed, config, values.workdir, **({"reuse": values.reuse} if values.reuse else {})
+        )
 
 
 def parse(arguments: Sequence[str]) -> tuple[flags.FlagValues, Config]:
@@ -139,6 +244,13 @@ def parse(arguments: Sequence[str]) -> tuple[flags.FlagValues, Config]:
     for name in PLACES:
         if values[name].value == "":  # most likely an unset shell variable
             raise InputError(f"--{name} is empty.")
+    for name, experiments in ONLY.items():
+        if values[name].present and values.experiment not in experiments:
+            raise InputError(f"--{name} goes with --experiment={' or '.join(experiments)}.")
+    if not values.distributed and any(
+        values[n].present for n in ("coordinator", "hosts", "host_rank")
+    ):
+        raise InputError("--coordinator, --hosts and --host_rank go with --distributed.")
     return values, _config(values)
 
 
@@ -148,13 +260,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(USAGE + _define().module_help(__name__))
         return 0
     try:
-        values, config = parse(arguments)
-        if values.write_phantom:
-            manifest = ctgcn.write_phantom(values.write_phantom, values.phantom_patients)
-            print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
-        else:
-            listed = cohort(values)  # first, since a pipeline takes seconds to import
-            getattr(ctgcn, EXPERIMENTS[values.experiment])(listed, config, values.workdir)
+        _run(*parse(arguments))
     except (InputError, OSError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         return 1

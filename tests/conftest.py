@@ -5,7 +5,10 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ctgcn.training import devices
+
 jax.config.update("jax_num_cpu_devices", 2)
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile(
     "seeded",
@@ -23,8 +26,8 @@ def _scratch(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("user-cache")
         patch.setattr("platformdirs.user_cache_path", lambda name: folder / name)
-        jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        patch.setenv("XDG_CACHE_HOME", str(folder))  # for the commands that tests start
+        devices.start()
         yield
 
 

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,11 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import norm
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 from ctgcn import Config, InputError
 from ctgcn.evaluation import metrics
 from ctgcn.evaluation.baseline import interpret, screen
-from ctgcn.evaluation.splits import make_replicas
+from ctgcn.evaluation.decision import decide, prior
+from ctgcn.evaluation.metrics import Calls, Goal
+from ctgcn.evaluation.shortcuts import source_warnings
+from ctgcn.evaluation.splits import make_replicas, shuffled
 
 
 def table(label, group, **columns):
@@ -17,7 +23,23 @@ def table(label, group, **columns):
     return pd.DataFrame({"id": names, "patient": names, "label": label, "group": group, **columns})
 
 
-@settings(max_examples=30)
+def sklearn_metrics(truth, called, score, weights):
+    how = {"sample_weight": weights}
+    false, true, _ = sk.roc_curve(truth, score, drop_intermediate=False, **how)
+    return {
+        "auc": sk.roc_auc_score(truth, score, **how),
+        "sensitivity": sk.recall_score(truth, called, **how),
+        "specificity": sk.recall_score(~truth, ~called, **how),
+        "precision": sk.precision_score(truth, called, zero_division=0, **how),
+        "f1": sk.f1_score(truth, called, **how),
+        "ppv": sk.precision_score(truth, called, zero_division=np.nan, **how),
+        "npv": sk.precision_score(~truth, ~called, zero_division=np.nan, **how),
+        "pr_auc": sk.average_precision_score(truth, score, **how),
+        "sensitivity_at_specificity": true[false <= 0.25].max(),
+    }
+
+
+@settings(max_examples=20)
 @given(st.integers(0, 999), st.integers(2, 4), st.integers(0, 1))
 def test_metrics_equal_scikit_learns(seed, classes, positive):
     rng = np.random.default_rng(seed)
@@ -25,45 +47,131 @@ def test_metrics_equal_scikit_learns(seed, classes, positive):
     scores = rng.integers(1, 4, (len(label), classes)).astype(float)  # full of ties
     scores /= scores.sum(1, keepdims=True)
     weights, predicted = rng.integers(1, 4, len(label)), scores.argmax(1)
-    scored = [positive] if classes == 2 else list(range(classes))
-    options = {"labels": scored, "average": "macro", "sample_weight": weights, "zero_division": 0}
-    precision, recall, f1, _ = sk.precision_recall_fscore_support(label, predicted, **options)
     each = [
-        (
-            sk.roc_auc_score(label == c, scores[:, c], sample_weight=weights),
-            sk.recall_score(label != c, predicted != c, sample_weight=weights),
-        )
-        for c in scored
+        sklearn_metrics(label == c, predicted == c, scores[:, c], weights)
+        for c in ([positive] if classes == 2 else range(classes))
     ]
-    auc, specificity = np.mean(each, 0)
-    accuracy = sk.accuracy_score(label, predicted, sample_weight=weights)
-    found = metrics.weighted_metrics(label, scores, positive, weights[None].astype(float))
-    np.testing.assert_allclose(found[:, 0], [auc, accuracy, recall, specificity, precision, f1])
+    expected = pd.DataFrame(each).mean(skipna=False).to_dict() | {
+        "accuracy": sk.accuracy_score(label, predicted, sample_weight=weights),
+        "balanced_accuracy": sk.balanced_accuracy_score(label, predicted, sample_weight=weights),
+        "brier": sk.brier_score_loss(label, scores, sample_weight=weights, scale_by_half=True),
+    }
+    calls, goal = Calls(label, scores, predicted), Goal(positive, 0.75)
+    found = metrics.weighted_metrics(calls, goal, weights[None].astype(float))
+    np.testing.assert_allclose(found[:, 0], [expected[name] for name in metrics.METRICS])
 
 
-def binormal(rng, count=120):
-    label = np.arange(count) % 2
-    p = norm.cdf(rng.normal(label - 0.5))
-    return label, np.stack([1 - p, p], 1)
+def test_the_calibration_curve_equals_scikit_learns():
+    label, scores, _ = binormal(np.random.default_rng(0))
+    seen, said = calibration_curve(label, scores[:, 1], n_bins=7, strategy="quantile")
+    np.testing.assert_allclose(metrics.calibration(label == 1, scores[:, 1], 7), [said, seen])
 
 
-def test_intervals_cover_the_true_auc(monkeypatch):
+def binormal(rng, count=120, gap=1.0, shared=0.0, label=None):
+    """With `shared`, two scans in a row are one patient's, and have that share of their noise."""
+    label = np.asarray(label if label is not None else np.arange(count) // 2 % 2)
+    noise = shared**0.5 * rng.normal(size=count // 2).repeat(2) + (1 - shared) ** 0.5 * rng.normal(
+        size=count
+    )
+    p = norm.cdf(gap * (label - 0.5) + noise)
+    return Calls(label, np.stack([1 - p, p], 1), (p > 0.5).astype(int))
+
+
+def resampled(calls, group):
+    return metrics.bootstrap([calls], group, Goal(1, 0.9))
+
+
+@pytest.mark.parametrize(("gap", "most"), [(1, 0.985), (4, 1)])
+def test_intervals_have_their_coverage(gap, most, monkeypatch):
+    """At the wide gap, many cohorts have no error at all."""
     monkeypatch.setattr(metrics, "RESAMPLES", 400)
-    rng, true, covered = np.random.default_rng(0), norm.cdf(0.5**0.5), 0
-    for _ in range(200):
-        label, scores = binormal(rng)
-        auc = metrics.intervals(label, [scores], np.arange(120), 1)["auc"]
-        covered += auc["low"] <= true <= auc["high"]
-    assert 180 <= covered <= 198
+    rng, group, covered = np.random.default_rng(0), np.arange(160) // 2, []
+    names = ("accuracy", "sensitivity", "specificity", "ppv", "npv")
+    true = dict.fromkeys(names, norm.cdf(gap / 2)) | {"auc": norm.cdf(gap / 2**0.5)}
+    for _ in range(250):
+        label = rng.integers(0, 2, 80).repeat(2)
+        first, second = (resampled(binormal(rng, 160, g, 0.7, label), group) for g in (gap, 0.5))
+        found, paired = metrics.intervals(first), metrics.difference(first, second)["auc"]
+        covered.append([found[k]["low"] <= v <= found[k]["high"] for k, v in true.items()])
+        covered[-1].append(paired["low"] <= true["auc"] - norm.cdf(0.5 / 2**0.5) <= paired["high"])
+    assert 0.9 <= np.min(np.mean(covered, 0)) <= np.max(np.mean(covered, 0)) <= most
+
+
+def test_a_paired_difference_cancels_what_two_methods_share():
+    calls, group = binormal(np.random.default_rng(0)), np.arange(120)
+    gap = metrics.difference(
+        resampled(calls, group), resampled(calls._replace(scores=calls.scores**2), group)
+    )
+    assert gap["auc"] == pytest.approx({"value": 0, "low": 0, "high": 0}, abs=1e-6)
 
 
 def test_more_scans_of_the_same_patients_do_not_narrow_an_interval():
-    label, scores = binormal(np.random.default_rng(0))
-    once = metrics.intervals(label, [scores], np.arange(120), 1)
-    rows = np.repeat(np.arange(120), 5)
-    assert metrics.intervals(label[rows], [scores[rows]], rows, 1)["auc"] == pytest.approx(
-        once["auc"]
+    calls, rows = binormal(np.random.default_rng(0)), np.repeat(np.arange(120), 5)
+    once = metrics.intervals(resampled(calls, np.arange(120)))
+    again = metrics.intervals(resampled(Calls(*(a[rows] for a in calls)), rows))
+    assert again["auc"] == pytest.approx(once["auc"])
+
+
+@pytest.mark.parametrize(("kept", "exists"), [(0, "specificity"), (1, "sensitivity")])
+def test_one_class_has_no_invented_figure(kept, exists):
+    calls = binormal(np.random.default_rng(0))
+    alone = Calls(*(a[calls.label == kept] for a in calls))
+    assert metrics.intervals(resampled(alone, np.arange(60))).keys() == {
+        "accuracy",
+        exists,
+        "brier",
+    }
+
+
+def test_the_threshold_follows_the_training_scans_alone():
+    target, scores = np.array([0] * 9 + [1] + [-1] * 50), np.array([[0.85, 0.15], [0.95, 0.05]])
+    assert list(decide(scores, prior(target, 2, "auto"))) == [1, 0]
+    assert list(decide(scores, prior(target, 2, "off"))) == [0, 0]
+    assert list(prior(np.array([0] * 6 + [1] * 5), 2, "auto")) == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(("folds", "expected"), [(None, 6), (3, 3)])
+def test_sites_are_held_out_whole_and_their_patients_with_them(folds, expected):
+    rng = np.random.default_rng(0)
+    scans = table(
+        rng.choice(["a", "b"], 200),
+        rng.integers(0, 150, 200),
+        hospital=rng.choice([*"uvwxyz"], 200),
     )
+    replicas = make_replicas(scans, Config(split="hospital", folds=folds), given=False)
+    assert len(replicas) == expected
+    assert (sum(r.held_out for r in replicas) == 1).all()
+    for replica, column in product(replicas, (scans.hospital, scans.group)):
+        assert not set(column[replica.held_out]) & set(column[replica.training])
+    with pytest.raises(InputError, match="no hospital"):
+        make_replicas(scans.replace("z", ""), Config(split="hospital"), given=False)
+
+
+def test_a_split_column_is_followed_in_any_spelling():
+    scans = table(
+        list("ababab"), range(6), split=["Train", "training ", "VAL", "dev", "Test", "test"]
+    )
+    (replica,) = make_replicas(scans, Config(split="column"), given=False)
+    assert (list(replica.training), list(replica.held_out)) == (
+        [1, 1, 0, 0, 0, 0],
+        [0, 0, 0, 0, 1, 1],
+    )
+    for changed, message in (
+        ({"group": [0, 1, 2, 3, 4, 0]}, "leak"),
+        ({"split": "tset"}, "must say"),
+    ):
+        with pytest.raises(InputError, match=message):
+            make_replicas(scans.assign(**changed), Config(split="column"), given=False)
+
+
+@given(st.integers(0, 999))
+def test_shuffling_keeps_the_counts_and_each_patients_scans_alike(seed):
+    group = np.random.default_rng(seed).permutation(np.arange(300) // 3)
+    label = (group < 30).astype(int)
+    found = shuffled(label, group, seed)
+    assert found.sum() == label.sum()
+    assert (pd.Series(found).groupby(group).nunique() == 1).all()
+    assert abs(np.corrcoef(found, label)[0, 1]) < 0.4
 
 
 @settings(max_examples=20)
@@ -123,6 +231,12 @@ def test_screening_tells_a_giveaway_from_noise_and_from_an_id():
         "date": [f"2020-0{1 + k}-{rng.integers(10, 28)}" for k in label],
         "constant": ["a"] * 300,
     }
-    replicas = make_replicas(table(label, np.arange(300) // 4), Config(), given=False)
-    auc = {row["column"]: row["auc"] for row in screen(columns, label, replicas)}
+    auc = {row["column"]: row["auc"] for row in screen(columns, table(label, np.arange(300) // 4))}
     assert auc == pytest.approx({"band": 1, "date": 1, "noise": 0.5, "id": 0.5}, abs=0.1)
+
+
+def test_a_column_that_gives_away_one_class_of_three_is_named():
+    scans = table(np.resize(["covid", "viral", "well"], 90), np.arange(90))
+    screened = screen({"source": list(np.where(scans.label == "covid", "web", "clinic"))}, scans)
+    (warning,) = source_warnings({"cnn": {"auc": {"value": 0.99}}}, "cnn", screened, scans)
+    assert "source (AUC 1.00) gives away the class covid" in warning

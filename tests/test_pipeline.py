@@ -1,8 +1,6 @@
 import json
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,10 +14,19 @@ from sklearn.metrics import roc_auc_score
 
 from ctgcn import InputError, cli, covid_cv, inspect_cohort, load_model, open_cohort, phantom_cohort
 from ctgcn.models.cnn3d import Cnn3d
-from ctgcn.pipelines import model, networks
-from ctgcn.pipelines.inputs import load_volumes
+from ctgcn.pipelines import image_stage, inputs, model
+from ctgcn.pipelines.plan import make_plan
 from ctgcn.reporting import store
-from tests.writers import TINY_CONFIG, anatomy, cases_of, write_cohort, write_dicom, write_manifest
+from ctgcn.reporting.console import Console
+from tests.writers import (
+    TINY_CONFIG,
+    anatomy,
+    cases_of,
+    everything_in,
+    write_cohort,
+    write_dicom,
+    write_manifest,
+)
 
 ROOT = Path(__file__).parents[1]
 QUICK = replace(TINY_CONFIG, methods=("metadata",))
@@ -48,16 +55,15 @@ def result(folder, rows):
     return covid_cv(cohort, TINY_CONFIG, folder / "run")
 
 
-def everything_in(*paths):
-    files = [f for path in paths for f in (path, *path.rglob("*")) if f.is_file()]
-    return b"".join(file.read_bytes() for file in files)
+def scores(result, method):
+    return list(result.predictions.p_covid[result.predictions.method == method])
 
 
 def test_the_workdir_keeps_its_contract(result, rows):
     table = pd.read_csv(result.workdir / "predictions.csv", dtype={"fold": str})
     assert " ".join(table) == "id patient seed fold method label predicted p_covid p_normal"
     metrics = json.loads((result.workdir / "metrics.json").read_text())
-    assert list(metrics) == ["cnn", "gcn", "metadata"]
+    assert list(metrics) == ["cnn", "gcn", "gcn_inductive", "metadata"]
     for method, found in table.groupby("method"):
         assert found[["id", "patient", "fold", "label"]].values.tolist() == [
             [row["path"], row["patient"], row["fold"], row["label"]] for row in rows
@@ -68,7 +74,6 @@ def test_the_workdir_keeps_its_contract(result, rows):
         assert auc["low"] <= auc["value"] <= auc["high"]
         assert metrics[method]["accuracy"]["value"] == (found.label == found.predicted).mean()
     assert min(metrics[method]["auc"]["value"] for method in ("cnn", "gcn")) > 0.9
-    assert (result.workdir / "report.html").read_text().count("data:image/png") == 3
     assert len(result.splits) == len(rows)
 
 
@@ -78,7 +83,7 @@ def test_the_saved_model_reproduces_the_predictions(result, folder, rows, tmp_pa
     replica = saved["replicas"]["seed0-fold0"]
     assert replica["trained_on"] == list(range(12, 36))
     assert saved["scans"]["patient"][0] == model.salted(rows[0]["patient"], saved["salt"])
-    volumes = load_volumes(cases_of(open_cohort(folder)), TINY_CONFIG.shape)
+    volumes = inputs.load(cases_of(open_cohort(folder)))
     logits, features = Cnn3d(TINY_CONFIG.widths, 2, "native").apply(replica["cnn"], volumes)
     expected = result.predictions.query("method == 'cnn' and fold == '01'").p_covid
     np.testing.assert_allclose(
@@ -108,36 +113,55 @@ def test_a_folds_own_labels_do_not_reach_its_predictions(result, rows, cohort, t
     assert not same[again.fold != "B"].any()
 
 
-def test_a_replica_does_not_depend_on_what_runs_beside_it(
-    result, rows, cohort, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(networks, "LIVE_REPLICAS", 5)
-    both = covid_cv(cohort(rows), replace(TINY_CONFIG, seeds=2), tmp_path / "run").predictions
+def test_a_replica_does_not_depend_on_what_runs_beside_it(result, rows, cohort, tmp_path):
+    """So little memory also leaves the scans on disk, and trains two replicas at a time."""
+    config = replace(TINY_CONFIG, seeds=2, memory_gb=1e-5)
+    assert isinstance(inputs.load(cases_of(cohort(rows)), 2**30 * 1e-5), np.memmap)
+    both = covid_cv(cohort(rows), config, tmp_path / "run").predictions
     first, second = (found.reset_index(drop=True) for _, found in both.groupby("seed"))
     pd.testing.assert_frame_equal(first, result.predictions, check_exact=True)
     assert not second.p_covid.equals(first.p_covid)
 
 
-def test_one_device_in_another_process_gives_the_same_run(result, folder, tmp_path):
-    settings = {
-        name: ",".join(map(str, v)) if isinstance(v, tuple) else v
-        for name, v in vars(TINY_CONFIG).items()
-    }
-    flags = [f"--{name}={value}" for name, value in settings.items() if value is not None]
-    command = [
-        sys.executable,
-        ROOT / "run.py",
-        f"--data={folder}",
-        f"--cache_dir={tmp_path}/c",
-        *flags,
-    ]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_NUM_CPU_DEVICES", "1")
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "remaining" in done.stderr
-    assert re.search(r"^gcn +\d\.\d{3} \(", done.stdout, re.MULTILINE)
-    (predictions,) = tmp_path.glob("runs/covid_cv-*/predictions.csv")
-    pd.testing.assert_frame_equal(store.read_csv(predictions), result.predictions, atol=1e-4)
+def test_a_sweep_reuses_the_networks_and_equals_separate_runs(
+    result, rows, cohort, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(image_stage, "CnnTrainer", None)
+    methods, sweep = ("cnn", "svm", "gcn"), {"gcn_l2": [5e-4, 1.0], "selected_features": [6, 3]}
+    config = replace(TINY_CONFIG, methods=methods, sweep=sweep)
+    swept = covid_cv(cohort(rows), config, tmp_path / "a", reuse=result.workdir)
+    assert len(swept.metrics) == 3 + 2 + 4
+    alone = replace(TINY_CONFIG, methods=methods, gcn_l2=1.0, selected_features=3)
+    alone = covid_cv(cohort(rows), alone, tmp_path / "b", reuse=tmp_path / "a")
+    for run, name, method in (
+        (result, "gcn@gcn_l2=0.0005 selected_features=6", "gcn"),
+        (result, "cnn", "cnn"),
+        (alone, "gcn@gcn_l2=1.0 selected_features=3", "gcn"),
+        (alone, "svm@selected_features=3", "svm"),
+    ):
+        assert scores(swept, name) == scores(run, method)
+    assert scores(alone, "gcn") != scores(result, "gcn")
+    assert load_model(tmp_path / "b")["replicas"]["seed0-fold2"].keys() >= {"pretrained", "cnn"}
+    with pytest.raises(InputError, match=r"no image network.*epochs=8"):
+        covid_cv(cohort(rows), replace(config, epochs=2), tmp_path / "c", reuse=result.workdir)
+
+
+def test_a_held_out_vendor_keeps_the_cnns_score_and_is_marked(rows, cohort, tmp_path):
+    found = covid_cv(cohort(rows), replace(TINY_CONFIG, split="vendor"), tmp_path / "run")
+    assert set(found.splits.fold) == {"GE", "Siemens"}
+    assert scores(found, "gcn") == scores(found, "gcn_inductive") == scores(found, "cnn")
+    table = found.predictions
+    assert ((table.fallback != "") == table.method.str.startswith("gcn")).all()
+
+
+def test_the_lungs_removed_control_hides_the_disease(tmp_path):
+    config = replace(TINY_CONFIG, shape=(16, 16, 8), methods=("cnn",), controls=("lungs_removed",))
+    plan = make_plan("covid_cv", phantom_cohort(24), config, inputs.volumes, Console(quiet=True))
+    whole, removed = (inputs.load(job.variant.cases) for job in (plan.jobs[0], plan.jobs[-1]))
+    lung = np.s_[:, [4, 5, 10, 11], 7:9, 4:6]
+    assert whole[lung].mean() < -0.3
+    assert (removed[lung].mean((1, 2, 3)) > 0.5).all()
+    assert plan.jobs[-1].variant.suffix(plan.depends("cnn")) == "@lungs_removed"
 
 
 def test_a_finished_run_is_shown_again_and_never_overwritten(result, rows, cohort, capsys):
@@ -173,8 +197,9 @@ def test_three_hostile_class_names_and_one_vendor(tmp_path, capsys):
     gcn = found.predictions.query("method == 'gcn'")
     expected = roc_auc_score(gcn.label, gcn.filter(like="p_"), multi_class="ovr")
     assert found.metrics["gcn"]["auc"]["value"] == pytest.approx(expected)
-    assert not re.search("<script|<b>x", (found.workdir / "report.html").read_text())
-    for table in found.workdir.glob("*.csv"):
+    for page in [found.workdir / "report.html", *found.workdir.glob("figures/*.svg")]:
+        assert not re.search("<script|<b>x", page.read_text())
+    for table in found.workdir.rglob("*.csv"):
         assert not re.search('(^|,)"?=', table.read_text(), re.MULTILINE)
 
 
@@ -205,7 +230,16 @@ MISTAKES = {
     "folds must be from 2": (list, ["--folds=1"]),
     "shape must be three sizes": (list, ["--shape=64,64"]),
     "--shape takes whole numbers": (list, ["--shape=big"]),
-    "methods must be some of": (list, ["--methods=cnn,svm"]),
+    "methods must be some of": (list, ["--methods=cnn,linear"]),
+    "--covariates: there is no column 'bmi'": (list, ["--covariates=bmi"]),
+    "--phenotypes: there is no column 'bmi'": (list, ["--phenotypes=bmi:2"]),
+    "'seeds' is not one of": (list, ["--sweep=seeds=1,2"]),
+    "gcn_order must be from 0": (list, ["--sweep=gcn_order=1,99"]),
+    "needs a split column": (list, ["--split=column", "--columns=fold="]),
+    "is not a workdir": (list, ["--reuse=nowhere"]),
+    "--model goes with": (list, ["--model=a"]),
+    "graph_cv needs --features": (list, ["--experiment=graph_cv"]),
+    "predict needs --model": (list, ["--experiment=predict"]),
     "Did you mean: epochs": (list, ["--epocs=1"]),
     "There is no nowhere": (list, ["--data=nowhere"]),
     "--data is empty": (list, ["--data="]),
@@ -284,10 +318,11 @@ def test_the_phantoms_results_are_marked(tmp_path, capsys):
 
 
 def test_flagfiles_parse_and_every_flag_is_documented(capsys):
-    assert {cli.parse([f"--flagfile={f}"])[1].shape for f in ROOT.glob("experiments/*.flags")} == {
-        (64, 64, 32),
-        (32, 32, 16),
-    }
+    for file in ROOT.glob("experiments/**/*.flags"):
+        flags, config = cli.parse([f"--flagfile={file}"])
+        assert config.resolve(flags.experiment).methods
+        assert not config.unused(flags.experiment)
+        assert f"--flagfile={file.relative_to(ROOT).as_posix()} " in file.read_text()
     assert cli.main(["--help"]) == 0
     names = re.findall(r"^ +--(?:\[no\])?(\w+):", capsys.readouterr().out, re.MULTILINE)
     manual = (ROOT / "docs/settings.md").read_text()

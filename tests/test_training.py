@@ -1,29 +1,44 @@
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import linen as nn
 
 from ctgcn import InputError
-from ctgcn.models.cnn3d import Cnn3d
+from ctgcn.models.residual3d import PeNet, ResNet18
 from ctgcn.training import cnn, loop
+from ctgcn.training.journal import Journal, read_arrays
+from ctgcn.training.replicas import stack
+from ctgcn.training.turns import Watch
 from tests.writers import TINY_CONFIG
 
 VOLUMES = np.random.default_rng(0).standard_normal((21, 8, 8, 4), "f")
 LABEL = np.arange(21, dtype=np.int32) % 2
 
 
+CONFIG = TINY_CONFIG.resolve("covid_cv")
+
+
 def task(fold, epochs=2):
     target = np.where(np.arange(21) % 5 <= fold % 3, -1, LABEL)  # folds of unequal size
-    return cnn.Task(loop.stage_key(0, fold, loop.Stage.DIAGNOSIS), target, 2, epochs)
+    return cnn.Task(
+        loop.stage_key(0, fold, loop.Stage.DIAGNOSIS), target, 2, epochs, np.float32(0.01)
+    )
+
+
+def fit(trainer, tasks, bodies=None, journal=None, progress=float):
+    names, watch = [str(i) for i in range(len(tasks))], Watch(journal or Journal(), progress)
+    return trainer.fit(tasks, names, bodies or [None] * len(tasks), watch)
 
 
 @pytest.fixture(scope="module")
 def trainer():
-    return cnn.CnnTrainer(VOLUMES, TINY_CONFIG, 3, 3)
+    return cnn.CnnTrainer(VOLUMES, CONFIG, 3, 3)
 
 
 def assert_close(a, b, tolerance=0.0):
@@ -31,29 +46,27 @@ def assert_close(a, b, tolerance=0.0):
 
 
 def test_the_loop_is_optax_adam():
-    def loss(w, step):
-        return ((w - step) ** 4).sum()
+    def loss(params, step):
+        return ((params["w"] - step) ** 4).sum(), {}
 
-    w, adam, losses = jnp.arange(3.0), optax.adam(0.1), []
+    w, adam, losses = {"w": jnp.arange(3.0)}, optax.adam(0.1), []
     found = loop.train(loss, lambda _: 0.1, loop.start(w, 3), (0, 6), 2)
     moments = adam.init(w)
     for step in range(6):
-        losses.append(loss(w, step))
-        updates, moments = adam.update(jax.grad(loss)(w, step), moments)
+        losses.append(loss(w, step)[0])
+        updates, moments = adam.update(jax.grad(loss, has_aux=True)(w, step)[0], moments)
         w = optax.apply_updates(w, updates)
-    np.testing.assert_allclose(found.params, w, rtol=1e-5)
+    assert_close(found.params, w, 1e-5)
     np.testing.assert_allclose(found.losses, np.reshape(losses, (3, 2)).mean(1), rtol=1e-5)
 
 
 def test_an_epoch_counts_each_training_scan_once_and_touches_no_other():
-    usable, epochs = task(0).target >= 0, []
-    for steps in (range(4), range(4, 8)):
-        drawn = [cnn.draw_batch(jax.random.PRNGKey(0), jnp.array(usable), s, 5) for s in steps]
-        rows, counted = map(np.concatenate, zip(*drawn, strict=True))
+    usable = task(0).target >= 0
+    epochs = [a.reshape(2, -1) for a in cnn.draw_batches(task(0), range(8), 5)]
+    for rows, counted in zip(*epochs, strict=True):
         assert usable[rows].all()
         assert sorted(rows[counted]) == list(np.flatnonzero(usable))
-        epochs.append(list(rows))
-    assert epochs[0] != epochs[1]
+    assert list(epochs[0][0]) != list(epochs[0][1])
 
 
 def test_augmentation_only_mirrors_and_shifts():
@@ -70,44 +83,102 @@ def test_augmentation_only_mirrors_and_shifts():
         assert lines == {tuple(line.clip(0, index[-1])) for line in shifted}
 
 
-def test_batched_folds_equal_folds_one_by_one(trainer, monkeypatch):
-    tasks = [task(fold) for fold in range(3)]
-    alone = cnn.CnnTrainer(VOLUMES, TINY_CONFIG, 3, 1)
-    expected = [alone.fit([one], [None], float)[0][0] for one in tasks]
-    monkeypatch.setattr(cnn, "TURN_VOXELS", 4000)  # several turns each
-    epochs = []
-    assert_close(trainer.fit(tasks, [None] * 3, epochs.append)[0], expected, 1e-5)
-    assert len(epochs) > 3
+@pytest.mark.parametrize("layout", [{}, {"side_by_side": 2}, {"memory_gb": 1e-5}], ids=str)
+def test_folds_together_in_short_turns_equal_folds_one_by_one(layout, trainer, monkeypatch):
+    tasks, epochs = [task(fold) for fold in range(3)], []
+    expected = [fit(trainer, [one])[0] for one in tasks]
+    monkeypatch.setattr(cnn, "TURN_VOXELS", 4000)
+    together = cnn.CnnTrainer(VOLUMES, replace(CONFIG, **layout), 3, 3)
+    assert together.feed.streams == ("memory_gb" in layout)
+    assert_close(fit(together, tasks, progress=epochs.append), expected, 1e-4)
+    assert len(epochs) > 6
     assert sum(epochs) == pytest.approx(6)
+    params = [weights for weights, _ in expected]
+    assert_close(list(together.embed(params, 2)), list(trainer.embed(params, 2)), 1e-5)
 
 
-def test_the_tuned_convolution_trains_as_the_native_one(trainer):
-    native = cnn.CnnTrainer(VOLUMES, replace(TINY_CONFIG, conv="native"), 3, 1)
-    assert_close(trainer.fit([task(0)], [None], float), native.fit([task(0)], [None], float), 1e-3)
+@pytest.mark.parametrize(
+    ("change", "tolerance"),
+    [({"conv": "native"}, 1e-3), ({"precision": "bfloat16"}, 0.05)],
+    ids=str,
+)
+def test_other_arithmetic_trains_alike(change, tolerance, trainer):
+    other = cnn.CnnTrainer(VOLUMES, replace(CONFIG, **change), 3, 1)
+    (_, found), (_, expected) = (fit(one, [task(0)])[0] for one in (other, trainer))
+    assert_close(found, expected, tolerance)
 
 
 def test_held_out_pixels_do_not_reach_the_weights(trainer):
     changed = np.where(task(0).target[:, None, None, None] < 0, np.nan, VOLUMES)
-    other = cnn.CnnTrainer(changed, TINY_CONFIG, 3, 3)
-    assert_close(other.fit([task(0)], [None], float), trainer.fit([task(0)], [None], float))
+    assert_close(fit(cnn.CnnTrainer(changed, CONFIG, 3, 3), [task(0)]), fit(trainer, [task(0)]))
 
 
 def test_transfer_keeps_the_body_and_renews_the_head(trainer):
-    (body,), _ = trainer.fit([task(0)], [None], float)
-    (fresh, moved), _ = trainer.fit([task(1, epochs=0)] * 2, [None, body], float)
+    ((body, _),) = fit(trainer, [task(0)])
+    (fresh, _), (moved, _) = fit(trainer, [task(1, epochs=0)] * 2, [None, body])
     assert_close(moved["params"], body["params"] | {"head": fresh["params"]["head"]})
 
 
-def test_divergence_is_an_error():
-    broken = cnn.CnnTrainer(VOLUMES * np.nan, TINY_CONFIG, 3, 3)
+def test_divergence_is_an_error_that_leaves_the_last_good_state(tmp_path, monkeypatch):
+    monkeypatch.setattr(cnn, "TURN_VOXELS", 1)
+    broken = VOLUMES.copy()
+    broken[cnn.draw_batches(task(0), range(2), 8)[0][1, 0]] = np.nan  # met in the second step
     with pytest.raises(InputError, match="not finite"):
-        broken.fit([task(0)], [None], float)
+        fit(cnn.CnnTrainer(broken, CONFIG, 3, 3), [task(0)], journal=Journal(tmp_path))
+    saved = read_arrays(tmp_path / "0.npz").values()
+    assert all(np.isfinite(leaf).all() for leaf in saved)
+    assert [leaf for leaf in saved if leaf.dtype.kind == "i"] == [1]
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_training_step_lowers_for_accelerators(platform):
-    network = Cnn3d(TINY_CONFIG.widths, 2, "native")
-    state = jax.eval_shape(lambda key: loop.start(cnn.initial(network, key), 2), task(0).key)
-    step = jax.jit(partial(cnn.advance, network, TINY_CONFIG))
-    exported = jax.export.export(step, platforms=[platform])(VOLUMES, (task(0), state, (0, 1)))
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_training_step_lowers_for_accelerators(platform, precision):
+    trainer = cnn.CnnTrainer(VOLUMES, replace(CONFIG, conv="native", precision=precision), 2, 2)
+    one = trainer._fit(task(0), "", None)
+    step = jax.export.export(trainer._advance.run, platforms=[platform])
+    exported = step(VOLUMES, stack([one.turn(one.start, (0, 1))] * 2))
+    assert exported.nr_devices == 2
     assert "stablehlo.convolution" in exported.mlir_module()
+
+
+def count(shapes):
+    return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
+
+
+def test_the_residual_networks_have_their_published_sizes():
+    """By hand from the layer tables, for one input channel and two classes."""
+    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+    blocks = [27 * (a + b) * b + 4 * b + (a != b) * (a + 2) * b for a, b in pairwise(widths)]
+    resnet = 345 * 64 + sum(blocks) + 2 * 513
+    widths = (64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3)
+    blocks = [
+        (a + b + 4 + 27 * b // 64) * b // 2
+        + 2 * b
+        + b * b // 8
+        + b // 16
+        + b
+        + (a != b) * (a + 2) * b
+        for a, b in pairwise(widths)
+    ]
+    penet = 345 * 64 + sum(blocks) + 2 * 2049
+    for network, expected in ((ResNet18(2), resnet), (PeNet(2), penet)):
+        assert (
+            count(jax.eval_shape(partial(cnn.initial, network, (8, 8, 4)), task(0).key)) == expected
+        )
+
+
+def test_batch_statistics_follow_training_and_are_fixed_when_scoring(monkeypatch):
+    class Normed(nn.Module):
+        method: str = ""
+
+        @nn.compact
+        def __call__(self, x, train=False):
+            features = nn.BatchNorm(not train, momentum=0.5)(x.reshape(len(x), -1, 1)).max(1)
+            return nn.Dense(2, name="head")(features), features
+
+    monkeypatch.setattr(cnn, "image_network", lambda *_: Normed())
+    trainer = cnn.CnnTrainer(VOLUMES + 5, CONFIG, 2, 1)
+    ((params, _),) = fit(trainer, [task(0, 6)])
+    assert params["batch_stats"]["BatchNorm_0"]["mean"] == pytest.approx(5, abs=0.1)
+    ((_, features),) = trainer.embed([params], 2)
+    assert_close(features[:1], Normed().apply(params, VOLUMES[:1] + 5)[1], 1e-5)

@@ -9,7 +9,8 @@ from PIL import Image
 from pydicom import uid
 
 from ctgcn import Config
-from ctgcn.pipelines.inputs import read_volumes
+from ctgcn.config import spell
+from ctgcn.pipelines import inputs
 from ctgcn.reporting.console import Console
 
 AFFINE = np.array([[0.7, 0, 0, -20], [0, 0.9, 0, 11], [0, 0, 2.5, -300], [0, 0, 0, 1]])
@@ -118,5 +119,15 @@ def write_cohort(folder, labels=("normal", "covid"), patients=18):
     return rows
 
 
+def everything_in(*paths):
+    files = [f for path in paths for f in (path, *path.rglob("*")) if f.is_file()]
+    return b"".join(file.read_bytes() for file in files)
+
+
+def flags_of(config):
+    changed = {k: v for k, v in vars(config).items() if v != getattr(Config(), k)}
+    return [f"--{name}={spell(value)}" for name, value in changed.items()]
+
+
 def cases_of(cohort, shape=(8, 8, 4)):
-    return read_volumes(cohort, shape, Console(quiet=True))
+    return inputs.read(cohort, inputs.volumes(Config(shape=shape)), Console(quiet=True))

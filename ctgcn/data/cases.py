@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.data.cache import Cache
-from ctgcn.data.duplicates import find_duplicates
+from ctgcn.data.duplicates import Fingerprint, equal_pairs, find_duplicates
 from ctgcn.data.entry import Cohort, Entry, Source
+from ctgcn.data.features import feature_summary
 from ctgcn.data.identity import identify, without_placeholders
 from ctgcn.data.names import one_spelling
 from ctgcn.data.prepare import Preparation, Summary, prepare, prepare_all
@@ -33,14 +34,15 @@ class Cases:
     """The usable scans of a cohort. Their pixels stay in the cache until they are asked for."""
 
     cohort: Cohort
-    preparation: Preparation
+    preparation: Preparation | None  # none for features
     table: pd.DataFrame  # a row for each usable scan
     problems: tuple[Problem, ...]
     duplicates: tuple[tuple[int, int], ...]  # rows of `table`
+    fingerprints: tuple[Fingerprint, ...]
 
     @property
     def classes(self) -> list[str]:
-        return sorted(set(self.table.get("label", [])))
+        return sorted(set(self.table.get("label", [])) - {""})
 
     @property
     def entries(self) -> list[Entry]:
@@ -49,6 +51,9 @@ class Cases:
     def volumes(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         cache, entries = Cache(self.cohort.cache_dir), self.entries
         for row in rows:
+            if self.preparation is None:
+                yield np.asarray(entries[row].values)
+                continue
             source = cast(Source, entries[row].source)
             again = partial(prepare, source, self.preparation)  # if the cache has been emptied
             facts, arrays = cache.get(self.table.key[row], again)
@@ -67,27 +72,40 @@ def _row(number: int, entry: Entry, summary: Summary) -> dict[str, Any]:
         "listed_patient": entry.patient or "",
         "folder": entry.folder,
         "fold": entry.fold or "",
+        "split": entry.split,
         "vendor": entry.vendor or facts["vendor"],
         "hospital": entry.hospital or facts["hospital"],
     }
 
 
-def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], object]) -> Cases:
-    """`done` is called after each scan."""
-    sources = [e.source if e.label else ScanError("the label is missing") for e in cohort.entries]
-    summaries = prepare_all(sources, preparation, Cache(cohort.cache_dir), done)
+def read_cases(
+    cohort: Cohort, preparation: Preparation | None = None, done: Callable[[], object] = int
+) -> Cases:
+    """Without a preparation the entries must hold features. `done` is called after each scan."""
+    missing = ScanError("the label is missing")
+    wanted = [bool(entry.label) or not cohort.needs_labels for entry in cohort.entries]
+    listed = list(zip(cohort.entries, wanted, strict=True))
+    if preparation is None:
+        summaries = [feature_summary(entry) if ok else missing for entry, ok in listed]
+    else:
+        sources = [entry.source if ok else missing for entry, ok in listed]
+        summaries = prepare_all(sources, preparation, Cache(cohort.cache_dir), done)
     header_ids = [s.facts["header_patient"] for s in summaries if isinstance(s, Summary)]
     people = set(without_placeholders(header_ids)) - {""}
     rows, prints, problems = [], [], []
     for number, (entry, found) in enumerate(zip(cohort.entries, summaries, strict=True), 1):
         if isinstance(found, ScanError):
             problems.append(Problem(number, entry, found))
-        elif entry.patient == "" and found.facts["header_patient"] not in people:
+        elif (
+            cohort.needs_labels
+            and entry.patient == ""
+            and found.facts["header_patient"] not in people
+        ):
             error = ScanError("the patient is missing", "without it the split could leak")
             problems.append(Problem(number, entry, error))
         else:
             rows.append(_row(number, entry, found))
-            prints.append(found.fingerprint)
+            prints += [found.fingerprint] if found.fingerprint else []
     table, duplicates = pd.DataFrame(rows, dtype=object), []
     if rows:
         for column in ("vendor", "hospital", "fold"):
@@ -95,6 +113,11 @@ def read_cases(cohort: Cohort, preparation: Preparation, done: Callable[[], obje
         table["header_id"] = table.header_patient
         table["header_patient"] = [name if name in people else "" for name in table.header_id]
         table["study"] = without_placeholders(list(table.study))
-        duplicates = find_duplicates(list(table.digest), list(table["shape"]), prints)
+        digests = list(table.digest)
+        duplicates = (
+            find_duplicates(digests, list(table["shape"]), prints)
+            if prints
+            else equal_pairs(digests)
+        )
         table["patient"], table["group"] = identify(table, duplicates)
-    return Cases(cohort, preparation, table, tuple(problems), tuple(duplicates))
+    return Cases(cohort, preparation, table, tuple(problems), tuple(duplicates), tuple(prints))

@@ -32,11 +32,11 @@ def conflicts(cases: Cases) -> list[str]:
     return [
         f"{name[a]} ({label[a]}) and {name[b]} ({label[b]})"
         for a, b in cases.duplicates
-        if label[a] != label[b]
+        if label[a] and label[b] and label[a] != label[b]
     ]
 
 
-def require_trainable(cases: Cases) -> None:
+def require_usable(cases: Cases) -> None:
     total = len(cases.cohort.entries)
     if cases.problems and (not cases.cohort.skip_unreadable or cases.table.empty):
         mend = "" if cases.table.empty else "\nMend them, or go on without them: --skip_unreadable."
@@ -49,13 +49,17 @@ def require_trainable(cases: Cases) -> None:
             f"The same image has conflicting labels:{listing(clashes)}\n"
             "Correct the label, or remove the duplicate."
         )
+
+
+def require_trainable(cases: Cases) -> None:
+    require_usable(cases)
     require_classes(cases.table.label)
 
 
 def warnings(cases: Cases) -> list[str]:
     """What may make a result misleading. Free of paths and ids."""
     table, found = cases.table, []
-    if not table.empty and table.hounsfield.nunique() > 1:
+    if "hounsfield" in table and table.hounsfield.nunique() > 1:
         others = Counter(table.label[~table.hounsfield.astype(bool)])
         which = ", ".join(f"{number} {label}" for label, number in sorted(others.items()))
         found.append(
@@ -79,7 +83,7 @@ def notes(cases: Cases) -> list[str]:
         found.append(
             f"The header id of {shared} scans is too common to be one person's. It was ignored."
         )
-    if len(unnamed):
+    if len(unnamed) and len(table) > 1:
         rule = "subfolder or file of a class" if (unnamed.folder != "").any() else "of them"
         found.append(
             f"Nothing names the patient of {count(len(unnamed), 'scan')}, so each {rule} counts "
@@ -87,7 +91,7 @@ def notes(cases: Cases) -> list[str]:
         )
     if copies := len({copy for _, copy in cases.duplicates}):
         found.append(f"Duplicates of other scans: {copies}. Each stays in its original's fold.")
-    if not table.hounsfield.any():
+    if "hounsfield" in table and not table.hounsfield.any():
         found.append("The values are not Hounsfield units, and were not clipped.")
     if remarked := sum(map(bool, table.notes)):
         found.append(

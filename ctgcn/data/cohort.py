@@ -2,21 +2,24 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ctgcn.data import files
 from ctgcn.data.cache import Cache
-from ctgcn.data.discover import find_scans
+from ctgcn.data.discover import Found, find_scans
 from ctgcn.data.entry import NOT_PICKED, Cohort, Entry
+from ctgcn.data.features import feature_entries
 from ctgcn.data.join import join
-from ctgcn.data.manifest import path_entries, read_manifest
+from ctgcn.data.manifest import LABEL, SCAN, SYNONYMS, Needed, path_entries, read_manifest
 from ctgcn.data.names import class_name
+from ctgcn.data.read import Files
 from ctgcn.errors import InputError
 
 AnyPath = str | os.PathLike[str]
 MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
+TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".xlsm", ".csv.gz", ".tsv.gz")
 WRAPPERS = ("images", "scans", "data", "dicom", "nifti")
 
 
@@ -36,6 +39,34 @@ def _stray_note(strays: Sequence[str]) -> tuple[str, ...]:
     return (f"Files that are not scans were passed over: {counts}.",) if strays else ()
 
 
+def _entries(found: Sequence[Found], root: Path, label: str) -> list[Entry]:
+    entries, seen = [], Counter[str]()
+    for scan in found:
+        name = (
+            root.name if scan.source.path == root else scan.source.path.relative_to(root).as_posix()
+        )
+        seen[name] += 1
+        name = name if seen[name] == 1 else f"{name} #{seen[name]}"
+        entries.append(Entry(name, label, scan.source, folder=scan.folder))
+    return entries
+
+
+def _without_labels(path: Path, series: str, cache: Cache) -> Cohort:
+    """One scan, or all the scans under a folder."""
+    found, strays = find_scans(path, series, cache) if path.is_dir() else ([], [])
+    if all(files.is_picture(str(scan.source.path)) for scan in found):  # the slices of one scan
+        return Cohort(path.name, (Entry(path.name, "", Files(path, series)),))
+    return Cohort(path.name, tuple(_entries(found, path, "")), notes=_stray_note(strays))
+
+
+def _are_class_folders(root: Path, classes: Collection[str]) -> bool:
+    names = {class_name(folder.name) for folder in _subfolders(root)} if root.is_dir() else set()
+    # Patients' folders may be numbered as classes are.
+    return bool(names & set(classes)) and (
+        names <= set(classes) or not all(map(str.isdigit, names))
+    )
+
+
 def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
     entries, strays, empty = [], [], []
     for folder in _subfolders(root):
@@ -50,12 +81,7 @@ def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
         strays += rest
         if not found and not any(folder.glob(f"**/{files.OWN_FOLDER}")):
             empty.append((folder.name, "the class folder holds no scans"))
-        seen = Counter[str]()
-        for scan in found:
-            name = scan.source.path.relative_to(root).as_posix()
-            seen[name] += 1
-            name = name if seen[name] == 1 else f"{name} #{seen[name]}"
-            entries.append(Entry(name, class_name(folder.name), scan.source, folder=scan.folder))
+        entries += _entries(found, root, class_name(folder.name))
     if not entries:
         raise InputError(
             f"{root} has no subfolders with scans. Give a folder with one subfolder for each "
@@ -67,12 +93,21 @@ def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
 
 
 def _from_manifest(
-    path: Path, scans: Path | None, columns: Mapping[str, str], series: str, cache: Cache
+    path: Path,
+    scans: Path | None,
+    features: Path | None,
+    columns: Mapping[str, str],
+    needed: Needed,
+    series: str,
+    cache: Cache,
 ) -> Cohort:
-    rows, base = read_manifest(path, columns), scans or path.parent
+    rows, base = read_manifest(path, columns, needed), scans or path.parent
     name = path.parent.name if path.stem.lower() == "manifest" else path.stem
     # The phantom's manifest has this column, so its results stay marked when read from disk.
     synthetic = any(row.others.get("synthetic", "").lower() in ("true", "yes", "1") for row in rows)
+    if features:
+        entries, names, notes = feature_entries(features, rows, columns)
+        return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
     if "path" in rows[0].cells:
         return Cohort(name, tuple(path_entries(rows, base, series)), synthetic)
     found, strays = find_scans(base, series, cache)
@@ -110,6 +145,8 @@ def open_cohort(
     series: str = "",
     skip_unreadable: bool = False,
     cache_dir: AnyPath | None = None,
+    features: AnyPath | None = None,
+    known_classes: Collection[str] | None = None,
 ) -> Cohort:
     """Lists the scans of a manifest, or of a folder with one subfolder for each class.
 
@@ -121,6 +158,9 @@ def open_cohort(
         series: the DICOM series to read where there are several: number, UID or description.
         skip_unreadable: go on without unusable scans, and list them, instead of stopping.
         cache_dir: where preprocessed scans are kept; by default the user's cache folder.
+        features: a .npy file or a table with a row for each manifest row, in place of scans.
+        known_classes: a model's classes, for scans that it is to score. Labels are then optional:
+            `data` may be one scan, and only folders with such names are class folders.
     """
     path, root = _absolute(data), None if scans is None else _absolute(scans)
     cache_folder = None if cache_dir is None else _absolute(cache_dir)
@@ -130,16 +170,30 @@ def open_cohort(
         )
     if root and not root.is_dir():
         raise InputError(f"--scans: there is no folder {scans}.")
+    if features is not None and not _absolute(features).is_file():
+        raise InputError(f"--features: there is no file {features}.")
+    if unknown := (columns or {}).keys() - SYNONYMS.keys():
+        raise InputError(f"--columns: {min(unknown)!r} is not one of {', '.join(SYNONYMS)}.")
+    cache, labelled = Cache(cache_folder), known_classes is None
+    labels = {*(known_classes or ()), *(class_name(n) for v in (classes or {}).values() for n in v)}
     try:
         if path.is_dir():
             path = min((p for p in path.iterdir() if p.name.lower() in MANIFESTS), default=path)
-        if not path.is_dir():
-            cohort = _from_manifest(path, root, columns or {}, series, Cache(cache_folder))
-        elif root or columns:
-            raise InputError(f"--scans and --columns go with a manifest, but {data} is a folder.")
+        if not path.is_dir() and (labelled or path.name.lower().endswith(TABLES)):
+            needed = [*[LABEL] * labelled, *[SCAN] * (features is None)]
+            table = None if features is None else _absolute(features)
+            cohort = _from_manifest(path, root, table, columns or {}, needed, series, cache)
+        elif root or columns or features:
+            raise InputError(
+                f"--scans, --columns and --features go with a manifest, but {data} is not one."
+            )
+        elif labelled or _are_class_folders(path, labels):
+            cohort = _from_folders(path, series, cache)
         else:
-            cohort = _from_folders(path, series, Cache(cache_folder))
+            cohort = _without_labels(path, series, cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    cohort = replace(cohort, cache_dir=cache_folder, skip_unreadable=skip_unreadable)
+    cohort = replace(
+        cohort, cache_dir=cache_folder, skip_unreadable=skip_unreadable, needs_labels=labelled
+    )
     return pick_classes(cohort, classes) if classes else cohort

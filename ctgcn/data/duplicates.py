@@ -7,7 +7,7 @@ windowing or JPEG. The places are symmetric, so a mirrored or transposed copy on
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -70,6 +70,8 @@ def same_image(a: Fingerprint, b: Fingerprint) -> bool:
     evidence = np.count_nonzero(products)
     if evidence < LEAST_EVIDENCE or products.sum() < noise * evidence:
         return False
+    if not (a.values.size and b.values.size):  # a model keeps the noise alone
+        return True
     both = np.stack([a.values[view].ravel(), b.values.ravel()]).astype(float)
     # A window flattens both ends of the scale, and JPEG rings around them.
     inside = both[:, ((both > 4) & (both < 251)).all(0)]
@@ -77,28 +79,55 @@ def same_image(a: Fingerprint, b: Fingerprint) -> bool:
     return bool(np.corrcoef(inside if varied else both)[0, 1] >= anatomy)
 
 
-def _candidates(prints: Sequence[Fingerprint]) -> Iterator[tuple[int, int]]:
-    """For each scan, the few earlier ones most like it, by a sum that is the same in all views."""
+def _candidates(prints: Sequence[Fingerprint], first: int, known: int) -> Iterator[tuple[int, int]]:
+    """For each scan from `first` on, the few earlier ones most like it among the first `known`.
+
+    They are found by a sum that is the same in all views.
+    """
     sums = np.array([one.signs.sum(0) for one in prints], np.float32)
     sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1)
-    for start in range(0, len(sums), 1024):
-        for index, alike in enumerate(sums[start : start + 1024] @ sums.T, start):
+    for start in range(first, len(sums), 1024):
+        for index, alike in enumerate(sums[start : start + 1024] @ sums[:known].T, start):
             close = np.flatnonzero(alike[:index] > 0.25)
             yield from ((int(i), index) for i in close[np.argsort(-alike[close])[:CANDIDATES]])
+
+
+def _grid(shape: Sequence[int]) -> Hashable:
+    return (*sorted(shape[:2]), shape[2])
+
+
+def matches(
+    prints: Sequence[Fingerprint],
+    shapes: Sequence[Sequence[int]],
+    known: Sequence[Fingerprint],
+    known_shapes: Sequence[Sequence[int]],
+) -> np.ndarray:
+    """Which scans are copies of a known one."""
+    found, count = np.zeros(len(prints), bool), len(known)
+    for a, b in _candidates([*known, *prints], count, count):
+        if _grid(known_shapes[a]) == _grid(shapes[b - count]):
+            found[b - count] |= same_image(known[a], prints[b - count])
+    return found
+
+
+def equal_pairs(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
+    """Each repeat of a key, with the first that had it. An empty key equals nothing."""
+    first: dict[Hashable, int] = {}
+    pairs = ((first.setdefault(name, index), index) for index, name in enumerate(keys) if name)
+    return [(a, b) for a, b in pairs if a != b]
 
 
 def find_duplicates(
     digests: Sequence[str], shapes: Sequence[Sequence[int]], prints: Sequence[Fingerprint]
 ) -> list[tuple[int, int]]:
     """Pairs of scans with the same voxels, or the same grid and fingerprint."""
-    first: dict[str, int] = {}
-    pairs, by_grid = [], defaultdict[Hashable, list[int]](list)
-    for index, (name, (x, y, z)) in enumerate(zip(digests, shapes, strict=True)):
-        if first.setdefault(name, index) != index:
-            pairs.append((first[name], index))
-        else:
-            by_grid[min(x, y), max(x, y), z].append(index)
+    pairs, by_grid = equal_pairs(digests), defaultdict[Hashable, list[int]](list)
+    copies = {copy for _, copy in pairs}
+    for index, shape in enumerate(shapes):
+        if index not in copies:
+            by_grid[_grid(shape)].append(index)
     for members in by_grid.values():
-        found = ((members[a], members[b]) for a, b in _candidates([prints[i] for i in members]))
+        alike = _candidates([prints[i] for i in members], 0, len(members))
+        found = ((members[a], members[b]) for a, b in alike)
         pairs += [(a, b) for a, b in found if same_image(prints[a], prints[b])]
     return sorted(pairs)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from ctgcn.data.scan import Scan, ScanError
 
 NOT_PICKED = "its class was not picked"
@@ -36,6 +38,8 @@ class Entry:
     hospital: str = ""
     fold: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # the manifest's other cells
+    split: str = ""
+    values: np.ndarray | None = field(default=None, compare=False)  # features, in place of a scan
 
 
 @dataclass(frozen=True)
@@ -49,3 +53,5 @@ class Cohort:
     skip_unreadable: bool = False
     left_out: tuple[tuple[str, str], ...] = ()  # the id of each scan outside the study, and why
     notes: tuple[str, ...] = ()  # without paths or ids: the report shows them
+    needs_labels: bool = True
+    feature_names: tuple[str, ...] = ()  # one for each feature, if the entries hold features

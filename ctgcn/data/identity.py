@@ -1,13 +1,14 @@
 """Says whose each scan is, and which scans a split must keep together."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from ctgcn.data.duplicates import equal_pairs
 from ctgcn.data.names import key, one_spelling
 
 MOST_SCANS_OF_ONE = 50
@@ -17,11 +18,6 @@ def without_placeholders(ids: Sequence[str]) -> list[str]:
     """Blanks a header id that too many scans share to be one person's, whatever it spells."""
     counts, most = Counter(ids), min(max(len(ids) / 2, 4), MOST_SCANS_OF_ONE)
     return [name if counts[name] <= most else "" for name in ids]
-
-
-def _sharing(keys: Iterable[Hashable]) -> list[tuple[int, int]]:
-    first: dict[Hashable, int] = {}
-    return [(first.setdefault(name, index), index) for index, name in enumerate(keys) if name]
 
 
 def identify(
@@ -56,8 +52,8 @@ def identify(
             ("", "", "") if scan.listed_patient else (scoped, scan.folder.casefold(), scan.study)
         )
     patients = one_spelling(names)
-    pairs = [*duplicates, *_sharing(patients)]
-    pairs += [pair for column in zip(*links, strict=True) for pair in _sharing(column)]
+    pairs = [*duplicates, *equal_pairs(patients)]
+    pairs += [pair for column in zip(*links, strict=True) for pair in equal_pairs(column)]
     rows, columns = np.array(pairs, int).reshape(-1, 2).T
     graph = coo_array((np.ones(len(pairs)), (rows, columns)), shape=(len(scans), len(scans)))
     return patients, connected_components(graph, directed=False)[1]

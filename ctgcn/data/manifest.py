@@ -20,9 +20,13 @@ SYNONYMS = {
     "vendor": "manufacturer scannervendor scannermanufacturer make",
     "hospital": "site siteid institution institutionname center centre hospitalname hospitalid",
     "fold": "cvfold foldid kfold",
+    "split": "datasplit",
     "series": "seriesnumber seriesuid seriesinstanceuid",
     "accession": "accessionnumber accessionno accno",
 }
+# Each item lists roles of which a table must have one.
+Needed = Sequence[Sequence[str]]
+LABEL, SCAN = ("label",), ("path", "patient", "accession")
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Row:
         cells = self.cells
         return Entry(
             id,
-            class_name(cells["label"]),
+            class_name(cells.get("label", "")),
             source,
             row=self.number,
             patient=known(cells["patient"]) if "patient" in cells else None,
@@ -43,10 +47,11 @@ class Row:
             hospital=known(cells.get("hospital", "")),
             fold=cells.get("fold"),
             columns=self.others,
+            split=cells.get("split", ""),
         )
 
 
-def _candidates(header: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]]:
+def candidates(header: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]]:
     """For each role, the columns that may fill it."""
     keys, claimed = [key(name) for name in header], {key(name) for name in named.values()}
     found = {}
@@ -62,8 +67,10 @@ def _candidates(header: Sequence[str], named: Mapping[str, str]) -> dict[str, li
     return found
 
 
-def _roles(path: Path, header: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
-    found, there = _candidates(header, named), ", ".join(filter(None, map(tidy, header)))[:300]
+def find_roles(
+    path: Path, header: Sequence[str], named: Mapping[str, str], needed: Needed
+) -> dict[str, int]:
+    found, there = candidates(header, named), ", ".join(filter(None, map(tidy, header)))[:300]
     for role, name in named.items():
         if name and role not in found:
             raise InputError(f"{path} has no column {name!r}. Its columns are: {there}.")
@@ -74,7 +81,7 @@ def _roles(path: Path, header: Sequence[str], named: Mapping[str, str]) -> dict[
                 f"{path}: {rivals} could each be the {role}. Rename one, or choose with "
                 f"--columns={role}=NAME."
             )
-    for options in (["label"], ["path", "patient", "accession"]):
+    for options in needed:
         if not found.keys() & options:
             raise InputError(
                 f"{path} has no {options[0]} column. Its columns are: {there}. Add one, or name "
@@ -83,12 +90,10 @@ def _roles(path: Path, header: Sequence[str], named: Mapping[str, str]) -> dict[
     return {role: places[0] for role, places in found.items()}
 
 
-def read_manifest(path: Path, named: Mapping[str, str]) -> list[Row]:
+def read_manifest(path: Path, named: Mapping[str, str], needed: Needed) -> list[Row]:
     """`named` gives the column of a role, or with an empty name says that it has none."""
-    if unknown := named.keys() - SYNONYMS.keys():
-        raise InputError(f"--columns: {min(unknown)!r} is not one of {', '.join(SYNONYMS)}.")
-    header, rows = read_table(path, lambda cells: len(_candidates(cells, named)))
-    roles = _roles(path, header, named)
+    header, rows, _ = read_table(path, lambda cells: len(candidates(cells, named)))
+    roles = find_roles(path, header, named, needed)
     if not rows:
         raise InputError(f"{path} has a header but no rows.")
     others = {i: tidy(name) for i, name in enumerate(header) if name and i not in roles.values()}

@@ -65,7 +65,7 @@ def vendor_name(text: str) -> str:
     return identifier(text)
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     """One spelling for any letter case or width, and for 1 as for 1.0."""
     name = unicodedata.normalize("NFKC", tidy(text)).casefold()
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
@@ -73,14 +73,14 @@ def _folded(text: str) -> str:
 
 def class_name(text: str) -> str:
     """Trimmed and case-folded; empty if the label is missing."""
-    name = _folded(text)
+    name = folded(text)
     return "" if name in BLANKS else name
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:
     """Names that differ only in how they were typed all take the first one's spelling."""
     first: dict[str, str] = {}
-    return [first.setdefault(_folded(name), name) for name in names]
+    return [first.setdefault(folded(name), name) for name in names]
 
 
 def positive_class(classes: Sequence[str], asked: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ctgcn.errors import InputError
 SHAPE, SPACING = (64, 64, 32), (5.5, 5.5, 9.0)
 MOST_PATIENTS = 100_000
 HOSPITALS = 5
+FEATURES = 50
 
 
 def _chest(rng: np.random.Generator, ill: bool) -> np.ndarray:
@@ -95,3 +96,18 @@ def write_phantom(folder: str | os.PathLike[str], patients: int = PHANTOM_PATIEN
         writer.writerow(["path", "label", "patient", "vendor", "hospital", "synthetic"])
         writer.writerows([e.id, e.label, e.patient, e.vendor, e.hospital, "yes"] for e in entries)
     return root / "manifest.csv"
+
+
+def with_phantom_features(cohort: Cohort) -> Cohort:
+    """Gives phantoms features in place of scans: noise, a little disease, and a vendor's shift."""
+    sources = [entry.source for entry in cohort.entries if isinstance(entry.source, Phantom)]
+    if not sources:
+        return cohort
+    disease, *shifts = np.random.default_rng(0).normal(0, 0.3, (1 + len(VENDORS), FEATURES))
+    entries = []
+    for entry, source in zip(cohort.entries, sources, strict=True):
+        noise = np.random.default_rng([source.number, 1]).normal(size=FEATURES)
+        shift = 3 * shifts[list(VENDORS).index(source.vendor)]
+        entries.append(replace(entry, values=noise + source.ill * disease + shift))
+    names = tuple(f"#{number + 1}" for number in range(FEATURES))
+    return replace(cohort, entries=tuple(entries), feature_names=names)

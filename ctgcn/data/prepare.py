@@ -19,17 +19,23 @@ MOST_WORKERS = 12
 PARALLEL_BYTES = 2**26
 
 
+def middle_slice(volume: np.ndarray) -> np.ndarray:
+    """From 0 to 1, as a radiologist views it. The volume has mean 0 and deviation 1."""
+    return ((volume[::-1, ::-1, volume.shape[2] // 2].T + 2) / 4.5).clip(0, 1)
+
+
 class Preparation(NamedTuple):
     """How a scan becomes a network's input. `settings` must spell all that `apply` depends on."""
 
     apply: Callable[[Scan], np.ndarray]
     settings: str
+    picture: Callable[[np.ndarray], np.ndarray] | None = middle_slice  # of an input, for reports
 
 
 class Summary(NamedTuple):
     key: str  # where the cache has the input
     facts: dict[str, Any]
-    fingerprint: Fingerprint
+    fingerprint: Fingerprint | None
 
 
 def _require_usable(scan: Scan) -> None:

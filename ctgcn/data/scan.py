@@ -35,8 +35,9 @@ class Scan:
         affine: voxel indices to RAS millimetres. A tilted gantry shows as a shear.
         hounsfield: whether the values are Hounsfield units.
         patient: the header's id, never the name.
-        acquisition: slice thickness, kernel and the like.
+        acquisition: slice thickness, kernel and the like, and the patient's sex and age.
         notes: what was chosen or assumed in reading it.
+        turn: for each axis of the file, which it became here and whether it was reversed (-1).
     """
 
     voxels: np.ndarray
@@ -48,6 +49,7 @@ class Scan:
     study: str = ""
     acquisition: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    turn: tuple[tuple[int, ...], ...] = ((0, 1), (1, 1), (2, 1))
 
     @property
     def spacing(self) -> np.ndarray:
@@ -86,4 +88,12 @@ def standardise(scan: Scan) -> Scan:
     if hounsfield and voxels.min() < LOWEST_HU:
         voxels = np.maximum(voxels, LOWEST_HU, out=voxels if voxels.flags.writeable else None)
         turned = orientations.apply_orientation(voxels, turn)
-    return replace(scan, voxels=turned, affine=affine, hounsfield=hounsfield)
+    axes = tuple(map(tuple, turn.astype(int).tolist()))
+    return replace(scan, voxels=turned, affine=affine, hounsfield=hounsfield, turn=axes)
+
+
+def as_stored(scan: Scan, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`values` on the scan's grid, and their affine, in the axis order of the scan's own file."""
+    back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), np.array(scan.turn))
+    affine = scan.affine @ orientations.inv_ornt_aff(back, values.shape)
+    return orientations.apply_orientation(values, back), affine

@@ -9,11 +9,15 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 
+from ctgcn.config import Config
 from ctgcn.data.names import known
-from ctgcn.evaluation.metrics import weighted_auc
-from ctgcn.evaluation.splits import Replica
+from ctgcn.errors import InputError
+from ctgcn.evaluation.classifiers import class_probabilities
+from ctgcn.evaluation.metrics import auc
+from ctgcn.evaluation.splits import FOLDS, Replica, make_replicas
 
 KNOTS = 6
+SCREENED_SCANS = 5000
 DAY_FIRST, MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"), ("%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y")
 DATE_FORMATS = (
     "ISO8601",
@@ -40,11 +44,10 @@ def _encode(column: pd.Series, training: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array(np.column_stack([shares * ~missing[:, None], missing]))
 
 
-def metadata_scores(columns: pd.DataFrame, target: np.ndarray) -> np.ndarray:
+def metadata_scores(columns: pd.DataFrame, target: np.ndarray, classes: int) -> np.ndarray:
     """Class probabilities for all rows, by logistic regression on those with a `target`."""
-    training = target >= 0
-    x = sparse.hstack([_encode(column, training) for _, column in columns.items()], "csr")
-    return LogisticRegression(max_iter=1000).fit(x[training], target[training]).predict_proba(x)
+    x = sparse.hstack([_encode(column, target >= 0) for _, column in columns.items()], "csr")
+    return class_probabilities(LogisticRegression(max_iter=1000), x, target, classes)
 
 
 def interpret(cells: Sequence[str]) -> tuple[str, pd.Series]:
@@ -65,26 +68,41 @@ def interpret(cells: Sequence[str]) -> tuple[str, pd.Series]:
     return "category", text
 
 
-def screen(
-    columns: Mapping[str, Sequence[str]], label: np.ndarray, replicas: Sequence[Replica]
-) -> list[dict[str, Any]]:
-    """For each column alone, the held-out AUC of each class against the rest; the best first."""
+def _column_aucs(values: pd.Series, label: np.ndarray, replicas: Sequence[Replica]) -> list[float]:
+    """Each class against the rest; nothing if some class is in no fold beside another."""
+    aucs: list[list[float]] = [[] for _ in range(label.max() + 1)]
+    for replica in replicas:
+        scores = metadata_scores(values.to_frame("x"), replica.target(label), len(aucs))
+        # Within folds: pooling would rank a useless column below chance, by the folds' priors.
+        for index, each in enumerate(aucs):
+            truth = label[replica.held_out] == index
+            if truth.any() and not truth.all():
+                each.append(auc(truth, scores[replica.held_out, index]))
+    return [float(np.mean(each)) for each in aucs] if all(aucs) else []
+
+
+def screen(columns: Mapping[str, Sequence[str]], scans: pd.DataFrame) -> list[dict[str, Any]]:
+    """For each column alone, the held-out AUC of each class against the rest; the best first.
+
+    The folds are always of patients: holding out a site would hide what the site gives away.
+    """
+    if scans.label.nunique() < 2:
+        return []
+    # A sample of a huge cohort tells as much. Small classes stay whole.
+    mixed = scans.sample(frac=1, random_state=0)
+    scans = mixed.groupby("label").head(SCREENED_SCANS // 2).sort_index()
+    label = np.unique(scans.label, return_inverse=True)[1]
+    folds = max(2, min(FOLDS, scans.groupby("label").group.nunique().min()))
+    try:
+        replicas = make_replicas(scans, Config(folds=folds), given=False)
+    except InputError:  # too few patients to tell
+        return []
     found = []
-    for name, cells in columns.items():
-        if len({known(cell).casefold() for cell in cells}) < 2:
+    for name, all_cells in columns.items():
+        cells = [all_cells[row] for row in scans.index]
+        if len({known(cell).casefold() for cell in set(cells)}) < 2:
             continue
         kind, values = interpret(cells)
-        aucs: list[list[float]] = [[] for _ in range(label.max() + 1)]
-        for replica in replicas:
-            scores = metadata_scores(values.to_frame("x"), replica.target(label))[replica.held_out]
-            # Within folds: pooling would rank a useless column below chance, by the folds' priors.
-            for index, each in enumerate(aucs):
-                truth = label[replica.held_out] == index
-                if truth.any() and not truth.all():
-                    each.append(weighted_auc(truth, scores[:, index], np.ones((1, len(truth))))[0])
-        if all(aucs):
-            means = [float(np.mean(each)) for each in aucs]
-            found.append(
-                {"column": name, "kind": kind, "auc": float(np.mean(means)), "by_class": means}
-            )
+        if aucs := _column_aucs(values, label, replicas):
+            found.append({"column": name, "kind": kind, "auc": np.mean(aucs), "by_class": aucs})
     return sorted(found, key=lambda row: -row["auc"])

@@ -1,4 +1,4 @@
-"""Patient-grouped, stratified folds."""
+"""Who is held out together: patients, whole sites, or whom the manifest names."""
 
 import warnings
 from typing import NamedTuple
@@ -6,71 +6,144 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from natsort import natsorted
-from sklearn.model_selection import StratifiedGroupKFold
 
 from ctgcn.config import Config
+from ctgcn.data.names import key
 from ctgcn.errors import InputError, listing
+
+FOLDS = 5
+MOST_SITE_FOLDS = 20
+PARTS = {
+    "train": ("train", "training", "tr"),
+    "val": ("val", "valid", "validation", "dev", "tune", "tuning"),
+    "test": ("test", "testing", "te", "holdout", "heldout"),
+}
 
 
 class Replica(NamedTuple):
-    """One fold of one seed."""
+    """One fold of one seed. A scan may be neither held out nor trained on."""
 
     seed: int
     number: int
     fold: str  # as the outputs name it
     held_out: np.ndarray
+    training: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return f"seed{self.seed}-fold{self.number}"
 
     def target(self, codes: np.ndarray) -> np.ndarray:
-        """`codes` with -1 for the held-out scans. Fits get this, and never the full labels."""
-        return np.where(self.held_out, -1, codes).astype(np.int32)
+        """`codes` with -1 outside the training scans. Fits get this, and never the full labels."""
+        return np.where(self.training, codes, -1).astype(np.int32)
 
 
-def _given_folds(scans: pd.DataFrame) -> np.ndarray:
-    if (scans.fold == "").any():
-        blank = listing(scans.id[scans.fold == ""])
-        raise InputError(f"These scans have no fold. Fill it in, or drop the column:{blank}")
+def _require_filled(scans: pd.DataFrame, column: str, mend: str) -> None:
+    if (blank := scans[column] == "").any():
+        raise InputError(f"These scans have no {column}. {mend}{listing(scans.id[blank])}")
+
+
+def _require_whole_patients(scans: pd.DataFrame, column: str) -> None:
+    divided = scans[scans.groupby("group")[column].transform("nunique") > 1]
     parted = [
         ", ".join(
-            f"{s.id} ({s.patient}, fold {s.fold})"
-            for s in group.drop_duplicates("fold").itertuples()
+            f"{s.id} ({s.patient}, {column} {getattr(s, column)})"
+            for s in group.drop_duplicates(column).itertuples()
         )
-        for _, group in scans[scans.groupby("group").fold.transform("nunique") > 1].groupby("group")
+        for _, group in divided.groupby("group")
     ]
     if parted:
         raise InputError(
-            "The fold column puts one patient, or copies of one image, in several folds, which "
-            f"would leak. Give each line's scans one fold:{listing(parted)}"
+            f"The {column} column puts one patient, or copies of one image, in several {column}s, "
+            f"which would leak. Give each line's scans one {column}:{listing(parted)}"
         )
+
+
+def _given_folds(scans: pd.DataFrame) -> np.ndarray:
+    _require_filled(scans, "fold", "Fill it in, or drop the column:")
+    _require_whole_patients(scans, "fold")
     if scans.fold.nunique() < 2:
         raise InputError("The fold column names one fold only. Cross-validation needs two or more.")
     return scans.fold.to_numpy()
 
 
-def _drawn_folds(scans: pd.DataFrame, folds: int, seed: int) -> np.ndarray:
+def _given_split(scans: pd.DataFrame) -> np.ndarray:
+    if (scans.split == "").all():
+        raise InputError("--split=column needs a split column (train, val, test) or a fold column.")
+    part = scans.split.map(key).map({word: name for name in PARTS for word in PARTS[name]})
+    if part.isna().any():
+        odd = listing(f"{s.id}: {s.split!r}" for s in scans[part.isna()].itertuples())
+        raise InputError(f"The split column must say train, val or test:{odd}")
+    for name in ("train", "test"):
+        if not (part == name).any():
+            raise InputError(f"The split column has no {name} rows.")
+    # Val rows are not used, so only a patient in both of the other parts could leak.
+    _require_whole_patients(scans.assign(split=part)[part != "val"], "split")
+    return part.to_numpy()
+
+
+def _stratified(scans: pd.DataFrame, group: pd.Series, folds: int, seed: int) -> np.ndarray:
+    from sklearn.model_selection import StratifiedGroupKFold  # slow to load
+
+    fold = np.empty(len(scans), object)
+    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for number, (_, held_out) in enumerate(splitter.split(fold, scans.label, group)):
+            fold[held_out] = str(number)
+    return fold
+
+
+def _patient_folds(scans: pd.DataFrame, folds: int, seed: int) -> np.ndarray:
     patients = scans.groupby("label").group.nunique()
     if patients.min() < folds:
         raise InputError(
             f"Too few patients for {folds} folds: class {patients.idxmin()!r} has {patients.min()} "
             "(patients who share an image count once). Add patients, or lower --folds."
         )
-    fold = np.empty(len(scans), object)
-    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        for number, (_, held_out) in enumerate(splitter.split(fold, scans.label, scans.group)):
-            fold[held_out] = str(number)
-    return fold
+    return _stratified(scans, scans.group, folds, seed)
+
+
+def _site_folds(scans: pd.DataFrame, column: str, folds: int | None, seed: int) -> np.ndarray:
+    """A fold for each site, or sites in groups where there are more sites than folds."""
+    sites, folds = scans[column], folds or MOST_SITE_FOLDS
+    if len(set(sites) - {""}) < 2:
+        raise InputError(f"--split={column} needs scans of two {column}s or more.")
+    _require_filled(scans, column, f"--split={column} needs it. Fill it in, in a manifest:")
+    if sites.nunique() <= folds:
+        return sites.to_numpy()
+    return _stratified(scans, sites, min(folds, scans.label.value_counts().max()), seed)
 
 
 def make_replicas(scans: pd.DataFrame, config: Config, given: bool) -> list[Replica]:
     """Every fold of every seed. Each seed draws its own folds, unless the manifest gives them."""
     replicas, classes = [], set(scans.label)
+    by_part = config.split == "column" and not (given and (scans.split == "").all())
     for seed in range(config.seed, config.seed + config.seeds):
-        fold = _given_folds(scans) if given else _drawn_folds(scans, config.folds, seed)
-        for number, name in enumerate(natsorted(set(fold))):
-            if absent := classes - set(scans.label[fold != name]):
+        if config.split in ("hospital", "vendor"):
+            fold = _site_folds(scans, config.split, config.folds, seed)
+        elif by_part:
+            fold = _given_split(scans)
+        elif given:
+            fold = _given_folds(scans)
+        else:
+            fold = _patient_folds(scans, config.folds or FOLDS, seed)
+        for number, name in enumerate(["test"] if by_part else natsorted(set(fold))):
+            # A held-out patient's scans at other sites are not trained on either.
+            others = ~scans.group.isin(scans.group[fold == name]).to_numpy()
+            training = others & (fold == "train") if by_part else others
+            if absent := classes - set(scans.label[training]):
                 raise InputError(
-                    f"Too few patients of class {min(absent)!r}: all are in fold {name}, so its "
+                    f"Too few patients of class {min(absent)!r}: when fold {name} is held out, its "
                     "model has none to learn from. Spread them over several folds."
                 )
-            replicas.append(Replica(seed, number, name, fold == name))
+            replicas.append(Replica(seed, number, name, fold == name, training))
     return replicas
+
+
+def shuffled(label: np.ndarray, group: np.ndarray, seed: int) -> np.ndarray:
+    """The labels dealt out again. One patient's go to one patient, as far as their numbers fit."""
+    rng, patient = np.random.default_rng(seed), np.unique(group, return_inverse=True)[1]
+    giving, taking = (
+        np.argsort(rng.permutation(patient.max() + 1)[patient], kind="stable") for _ in range(2)
+    )
+    return label[giving][np.argsort(taking)]

@@ -1,28 +1,32 @@
 """The scaled Laplacian L~ = 2 L / lambda_max - I, where L = I - D^-1/2 A D^-1/2."""
 
 from collections.abc import Callable
-from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ctgcn.graphs.layout import EdgeValues, Layout
+
 
 def scaled_laplacian(
-    adjacency: Annotated[Array, "blocks n n"], exact: bool
+    layout: Layout, weights: EdgeValues, sends: Array | None = None
 ) -> Callable[[Array], Array]:
     """The map x -> L~ x. A node without edges, padding included, gets a row of zeros.
 
-    `exact` takes each block's own lambda_max; otherwise the bound 2 stands in for it.
+    Given which slots send, lambda_max is that of each cluster's graph among them. Without them,
+    or in a layout that has no eigenvalues, the bound 2 stands in for it.
     """
-    degree = adjacency.sum(-1, keepdims=True)
+    degree = layout.degree(weights)
     linked = degree > 0
     scale = jnp.where(linked, lax.rsqrt(jnp.where(linked, degree, 1)), 0)
 
     def average(x: Array) -> Array:
-        return scale * (adjacency @ (scale * x))
+        return scale * layout.multiply(weights, scale * x)
 
-    if not exact:
+    least = None
+    if sends is not None:
+        least = layout.least_eigenvalue(weights, jnp.where(sends[:, None], scale, 0))
+    if least is None:
         return lambda x: -average(x)
-    smallest = jnp.linalg.eigvalsh(scale * adjacency * scale.mT)[:, :1, None]
-    gain = 2 / (1 - smallest)
+    gain = 2 / (1 - least)
     return lambda x: jnp.where(linked, (gain - 1) * x, 0) - gain * average(x)

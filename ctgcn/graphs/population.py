@@ -1,59 +1,90 @@
-"""The population graph of Liang et al. 2021, Eq. 1 to 6, one stack of clusters at a time."""
+"""The population graph of Liang et al. 2021, Eq. 1 to 6, in any layout. Arrays are by slot."""
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Collection, Sequence
+from typing import Annotated, Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+
+from ctgcn.graphs.layout import EdgeValues, Layout
+
+KERNELS = ("features", "scores")
+
+
+def unit_rows(features: Any) -> Any:
+    """Rows whose dot products are correlations. One of equal values correlates with nothing."""
+    centred = features - features.mean(-1, keepdims=True)
+    length = (centred**2).sum(-1, keepdims=True) ** 0.5
+    return centred * (length > 1e-6) / length.clip(1e-6)
 
 
 def distances(
-    features: Annotated[Array, "blocks n features"], scores: Annotated[Array, "blocks n classes"]
-) -> Annotated[Array, "2 blocks n n"]:
+    layout: Layout,
+    features: Annotated[Array, "slots features"],
+    scores: Annotated[Array, "slots classes"],
+) -> list[EdgeValues]:
     """Correlation distance (Eq. 4) and score difference (Eq. 5).
 
-    A node whose features are all equal correlates with nothing. The score difference is half
-    the L1 distance between probability vectors: with two classes, that of either probability.
+    The score difference is half the L1 distance between probability vectors: with two classes,
+    that of either probability.
     """
-    centred = features - features.mean(-1, keepdims=True)
-    length = jnp.linalg.norm(centred, axis=-1, keepdims=True)
-    unit = jnp.where(length > 1e-6, centred / jnp.maximum(length, 1e-6), 0)
-    correlation = jnp.matmul(unit, unit.mT, precision=lax.Precision.HIGHEST)
-    gaps = sum(jnp.abs(p[:, :, None] - p[:, None, :]) for p in jnp.moveaxis(scores, -1, 0))
-    return jnp.stack([jnp.maximum(1 - correlation, 0), gaps / 2])
+    correlation = [jnp.maximum(1 - dot, 0) for dot in layout.dots(unit_rows(features))]
+    gaps = [layout.pairs(lambda a, b: jnp.abs(a - b) / 2, p) for p in scores.T]
+    return [correlation, [sum(parts[1:], parts[0]) for parts in zip(*gaps, strict=True)]]
 
 
-def pairs(member: Annotated[Array, "blocks n"]) -> Annotated[Array, "blocks n n"]:
-    """The pairs of two different members."""
-    return member[:, :, None] & member[:, None, :] & ~jnp.eye(member.shape[1], dtype=bool)[None]
+def links(layout: Layout, receives: Array, sends: Array) -> EdgeValues:
+    """Which edges lead from a slot that sends to another that receives."""
+    slot = jnp.arange(len(sends))
+    code = jnp.stack([jnp.where(receives, slot, -1), jnp.where(sends, slot, -1)], 1)
+    return layout.pairs(
+        lambda a, b: (a[..., 0] >= 0) & (b[..., 1] >= 0) & (a[..., 0] != b[..., 1]), code
+    )
 
 
-def kernel_widths(apart: Sequence[Array], training: Sequence[Array]) -> Annotated[Array, "2"]:
-    """Each kernel's sigma: the mean of its distances over training pairs that share a cluster."""
-    counted = [pairs(member) for member in training]
-    totals = [jnp.where(c[None], d, 0).sum((1, 2, 3)) for d, c in zip(apart, counted, strict=True)]
-    mean = sum(totals) / jnp.maximum(sum(c.sum(dtype=jnp.float32) for c in counted), 1)
+def kernel_widths(apart: Sequence[EdgeValues], counted: EdgeValues) -> Annotated[Array, "2"]:
+    """Each kernel's sigma: the mean of its distances over the counted edges."""
+    totals = [
+        sum(jnp.where(c, d, 0).sum() for d, c in zip(parts, counted, strict=True))
+        for parts in apart
+    ]
+    mean = jnp.stack(totals) / jnp.maximum(sum(c.sum(dtype=jnp.float32) for c in counted), 1)
     return jnp.where(mean > 1e-6, mean, 1)
 
 
 def similarity(
-    apart: Annotated[Array, "2 blocks n n"],
-    sigma: Annotated[Array, "2"],
-    real: Annotated[Array, "blocks n"],
-) -> Annotated[Array, "blocks n n"]:
-    """The mean of the two Gaussian kernels (Eq. 6); zero on the diagonal and for padding."""
-    kernels = jnp.exp(-0.5 * (apart / sigma[:, None, None, None]) ** 2)
-    return jnp.where(pairs(real), (kernels[0] + kernels[1]) / 2, 0)
+    apart: Sequence[EdgeValues], sigma: Array, linked: EdgeValues, without: Collection[str]
+) -> EdgeValues:
+    """The mean of the Gaussian kernels (Eq. 6), or 1 without either; zero where not linked."""
+    used = [k for k, name in enumerate(KERNELS) if name not in without]
+    found = []
+    for part, link in enumerate(linked):
+        kernels = [jnp.exp(-0.5 * (apart[k][part] / sigma[k]) ** 2) for k in used] or [jnp.ones(())]
+        found.append(jnp.where(link, sum(kernels) / len(kernels), 0))
+    return found
 
 
-def adjacency(
-    similar: Annotated[Array, "blocks n n"],
-    hospital: Annotated[Array, "blocks n"],
-    label: Annotated[Array, "blocks n"],
-) -> Annotated[Array, "blocks n n"]:
-    """Sim x (1 + same hospital + same label) (Eq. 1 to 3). A negative code matches nothing."""
+def with_phenotypes(
+    layout: Layout,
+    similar: EdgeValues,
+    phenotypes: Annotated[Array, "slots columns"],
+    tolerance: Annotated[Array, "columns"],
+    constant: float,
+) -> EdgeValues:
+    """Sim x (1 + matching phenotypes) (Eq. 1 and 2). NaN matches nothing."""
+    weights = [constant * part for part in similar]
+    for values, most in zip(phenotypes.T, tolerance, strict=True):
+        match = layout.pairs(lambda a, b, most=most: jnp.abs(a - b) <= most, values)  # type: ignore[misc]
+        weights = _add(weights, similar, match)
+    return weights
 
-    def same(code: Array) -> Array:
-        return ((code[:, :, None] == code[:, None, :]) & (code[:, :, None] >= 0)).astype(float)
 
-    return similar * (1 + same(hospital) + same(label))
+def with_labels(
+    layout: Layout, weights: EdgeValues, similar: EdgeValues, label: Array
+) -> EdgeValues:
+    """Adds Sim where two known labels are the same (Eq. 3)."""
+    return _add(weights, similar, layout.pairs(jnp.equal, jnp.where(label < 0, jnp.nan, label)))
+
+
+def _add(weights: EdgeValues, similar: EdgeValues, match: EdgeValues) -> list[Array]:
+    return [jnp.where(m, w + s, w) for w, s, m in zip(weights, similar, match, strict=True)]

@@ -49,16 +49,38 @@ def resize(voxels: np.ndarray, shape: Sequence[int], floor: float | None = None)
     return np.ascontiguousarray(np.tensordot(z, small, 1).T)
 
 
-def _straighten(voxels: np.ndarray, edges: np.ndarray, fill: float) -> np.ndarray:
-    """Samples the upright box around a leaning volume, whose three `edges` are the columns."""
-    size = np.array(voxels.shape)
+def _leans(edges: np.ndarray) -> bool:
+    return bool(np.abs(edges / np.linalg.norm(edges, axis=0) - np.eye(3)).max() > UPRIGHT)
+
+
+def _upright_box(edges: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The map from indices of the upright box around a leaning volume to indices of that volume.
+
+    Both have `size` voxels. The volume's three `edges` are the columns.
+    """
     corners = np.array(list(product((0, 1), repeat=3))) @ edges.T
     to_index = size[:, None] * np.linalg.inv(edges)
     matrix = to_index * (np.ptp(corners, axis=0) / size)
-    offset = to_index @ corners.min(0) + matrix.sum(1) / 2 - 0.5
+    return matrix, to_index @ corners.min(0) + matrix.sum(1) / 2 - 0.5
+
+
+def _straighten(voxels: np.ndarray, edges: np.ndarray, fill: float) -> np.ndarray:
+    matrix, offset = _upright_box(edges, np.array(voxels.shape))
     return ndimage.affine_transform(
         voxels, matrix, offset, order=1, mode="grid-constant", cval=fill
     )
+
+
+def from_network_grid(values: np.ndarray, affine: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Undoes the geometry of `network_input` for a scan of this `affine` and `shape`."""
+    edges = affine[:3, :3] * shape
+    if _leans(edges):
+        finer = resize(values, [2 * size for size in values.shape])
+        matrix, offset = _upright_box(edges, np.array(finer.shape))
+        back = np.linalg.inv(matrix)
+        values = ndimage.affine_transform(finer, back, -back @ offset, order=1, mode="nearest")
+    x, y, z = map(_weights, values.shape, shape)
+    return (y @ np.tensordot(z, values.T, 1) @ x.T).T
 
 
 def network_input(
@@ -70,7 +92,7 @@ def network_input(
     """
     floor = AIR if hounsfield else None
     edges = affine[:3, :3] * voxels.shape
-    if np.abs(edges / np.linalg.norm(edges, axis=0) - np.eye(3)).max() > UPRIGHT:
+    if _leans(edges):
         finer = resize(voxels, [2 * size for size in shape], floor)
         voxels = _straighten(finer, edges, AIR if hounsfield else finer.min())
     small = resize(voxels, shape, floor)

@@ -47,6 +47,7 @@ class ChebyshevGcn(nn.Module):
     classes: int
     order: int
     scalar_terms: bool = False
+    start_at_zero: bool = False
 
     @nn.compact
     def __call__(
@@ -60,7 +61,8 @@ class ChebyshevGcn(nn.Module):
         init = nn.initializers.glorot_uniform(batch_axis=0)
         matrices = 1 if self.scalar_terms else terms
         first = self.param("first", init, (matrices, x.shape[-1], self.hidden))
-        second = self.param("second", init, (matrices, self.hidden, self.classes))
+        last = nn.initializers.zeros if self.start_at_zero else init
+        second = self.param("second", last, (matrices, self.hidden, self.classes))
         if self.scalar_terms:
             theta = self.param("theta", lambda _: jnp.eye(terms)[0])[:, None, None]
             first, second = theta * first, theta * second

@@ -17,7 +17,7 @@ class Cnn3d(nn.Module):
 
     @nn.compact
     def __call__(
-        self, volumes: Annotated[Array, "batch x y z"]
+        self, volumes: Annotated[Array, "batch x y z"], train: bool = False
     ) -> tuple[Annotated[Array, "batch outputs"], Annotated[Array, "batch features"]]:
         x = volumes[..., None]
         for index, width in enumerate(self.widths):

@@ -1,36 +1,44 @@
 """The main job: scans -> vendor pre-training -> 3D-CNN -> feature selection -> population GCN."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from ctgcn.config import Config
+from ctgcn.data.cases import Cases
 from ctgcn.data.entry import Cohort
-from ctgcn.evaluation.baseline import metadata_scores
 from ctgcn.pipelines import inputs, study
-from ctgcn.pipelines.results import Outcome, Result
+from ctgcn.pipelines.model import Model
+from ctgcn.pipelines.plan import Study
+from ctgcn.pipelines.results import Outcome, Result, Scored
 from ctgcn.reporting.console import Console
 
+prepare = inputs.volumes
 
-def _train(plan: study.Study, folder: Path, console: Console) -> Outcome:
+
+def _train(plan: Study, workdir: Path, console: Console) -> Outcome:
     # JAX loads only now, so a mistake in the input is answered without waiting for it.
-    from ctgcn.pipelines import model, networks
+    from ctgcn.pipelines import graph_stage, image_stage
 
-    scans, replicas, config = plan.cases.table, plan.replicas, plan.config
-    scores, losses = {}, {}
-    if {"cnn", "gcn"} & set(config.methods):
-        volumes = inputs.load_volumes(plan.cases, config.shape or ())
-        cnns = networks.fit_cnns(scans, volumes, replicas, config, folder, console)
-        scores["cnn"] = [fit.scores for fit in cnns]
-        losses["vendor"] = [fit.vendor_losses for fit in cnns]
-        losses["cnn"] = [fit.losses for fit in cnns]
-    if "gcn" in config.methods:
-        gcns = networks.fit_gcns(scans, cnns, replicas, config, folder, console)
-        scores["gcn"], losses["gcn"] = [fit.scores for fit in gcns], [fit.losses for fit in gcns]
-    if "metadata" in config.methods:
-        label, columns = inputs.encode(scans.label)[0], scans[["vendor", "hospital"]]
-        scores["metadata"] = [metadata_scores(columns, r.target(label)) for r in replicas]
-    model.write_index(folder, plan.record, scans, replicas)
-    return Outcome({method: scores[method] for method in config.methods}, losses)
+    images = image_stage.fit(plan, workdir, console)
+    graphs = graph_stage.fit(plan, images, workdir, console)
+    return [{"cnn": image.scored} | graph for image, graph in zip(images, graphs, strict=True)]
+
+
+def score(model: Model, cases: Cases, columns: pd.DataFrame) -> dict[str, Sequence[Scored]]:
+    """New scans, by method and replica."""
+    from ctgcn.pipelines import graph_nodes, image_stage
+
+    images = image_stage.apply(model, cases)
+    return {"cnn": [image.scored for image in images]} | graph_nodes.attach(model, images, columns)
+
+
+def explain(model: Model, cases: Cases, rows: Sequence[int], workdir: Path) -> list[str]:
+    from ctgcn.pipelines import saliency
+
+    return saliency.explain(model, cases, rows, workdir)
 
 
 def covid_cv(
@@ -38,12 +46,16 @@ def covid_cv(
     config: Config | None = None,
     workdir: str | os.PathLike[str] | None = None,
     quiet: bool = False,
+    reuse: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Cross-validates the method on a cohort, and writes the workdir.
 
-    A workdir that already holds this run, finished, is read instead.
+    A workdir that already holds this run is read if it has finished, and else carried on.
+    `reuse` names an earlier workdir whose image networks need not be trained again.
 
     Raises:
         InputError: before any training, if the cohort, settings or workdir will not do.
     """
-    return study.run("covid_cv", cohort, config or Config(), workdir, Console(quiet), _train)
+    console = Console(quiet)
+    config = inputs.with_shape(cohort, config or Config(), console)
+    return study.run("covid_cv", cohort, config, workdir, console, prepare, _train, reuse)

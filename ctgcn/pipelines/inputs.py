@@ -1,58 +1,78 @@
-"""The first stage of every experiment on volumes: from a cohort to the network's inputs."""
+"""The first stage of every experiment: from a cohort to the network's inputs."""
 
-from collections.abc import Sequence
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from math import prod
 
 import numpy as np
 import pandas as pd
-import psutil
 
 from ctgcn.config import PAPER_SHAPE, PHANTOM_SHAPE, Config
+from ctgcn.data.cache import Cache
 from ctgcn.data.cases import Cases, read_cases
 from ctgcn.data.entry import Cohort
 from ctgcn.data.prepare import Preparation
 from ctgcn.errors import InputError
-from ctgcn.imaging.resample import network_input
+from ctgcn.imaging.view import volume_input
 from ctgcn.reporting.console import Console
 
 ALIGNMENT = 64
 
 
-def input_shape(cohort: Cohort, config: Config, console: Console) -> tuple[int, ...]:
+def with_shape(cohort: Cohort, config: Config, console: Console) -> Config:
     if config.shape or not cohort.synthetic:
-        return config.shape or PAPER_SHAPE
+        return config
     small, usual = ("x".join(map(str, shape)) for shape in (PHANTOM_SHAPE, PAPER_SHAPE))
     console.say(
         f"The synthetic phantom runs at {small}, smaller than the usual {usual}, to be quick."
     )
-    return PHANTOM_SHAPE
+    return replace(config, shape=PHANTOM_SHAPE)
 
 
-def preparation(shape: Sequence[int]) -> Preparation:
-    return Preparation(
-        lambda scan: network_input(scan.voxels, scan.affine, scan.hounsfield, shape),
-        f"volume {tuple(shape)}",
-    )
+def volumes(config: Config) -> Preparation:
+    shape, lungs = config.shape or PAPER_SHAPE, config.lungs
+    return Preparation(partial(volume_input, shape=shape, lungs=lungs), f"volume {shape} {lungs}")
 
 
-def read_volumes(cohort: Cohort, shape: Sequence[int], console: Console) -> Cases:
-    with console.progress("Reading", len(cohort.entries)) as bar:
-        return read_cases(cohort, preparation(shape), bar.update)
-
-
-def load_volumes(cases: Cases, shape: Sequence[int]) -> np.ndarray:
-    """All inputs in one array, aligned so that JAX's CPU devices share it instead of copying it."""
-    count = len(cases.table)
-    size = 4 * count * prod(shape)
-    if size > psutil.virtual_memory().total:
+def read(cohort: Cohort, preparation: Preparation | None, console: Console) -> Cases:
+    if (preparation is None) != bool(cohort.feature_names):
         raise InputError(
-            f"The inputs need {size / 2**30:.0f} GB, more than there is. Lower --shape."
+            "This takes scans, not --features. For features, use --experiment=graph_cv."
+            if preparation
+            else "This takes features: give a manifest as --data, and --features=FILE."
         )
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    volumes = raw[-raw.ctypes.data % ALIGNMENT :][:size].view(np.float32).reshape(count, *shape)
-    for row, volume in enumerate(cases.volumes(range(count))):
-        volumes[row] = volume
-    return volumes
+    if preparation is None:
+        return read_cases(cohort)
+    with console.progress("Reading", len(cohort.entries)) as bar:
+        return read_cases(cohort, preparation, bar.update)
+
+
+def load(cases: Cases, memory: float = np.inf) -> np.ndarray:
+    """All inputs in one array; on disk, if they would take over half of `memory`."""
+    count = len(cases.table)
+    inputs = cases.volumes(range(count))
+    first = next(inputs)
+    shape, size = (count, *first.shape), count * prod(first.shape) * first.itemsize
+    if size <= memory / 2:
+        # Aligned, so that JAX's CPU devices share it instead of copying it.
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+        found = raw[-raw.ctypes.data % ALIGNMENT :][:size].view(first.dtype).reshape(shape)
+        for row, one in enumerate(chain([first], inputs)):
+            found[row] = one
+        return found
+    folder = Cache(cases.cohort.cache_dir).folder
+    if size > shutil.disk_usage(folder).free:
+        raise InputError(
+            f"The inputs need {size / 2**30:.0f} GB, more than memory or {folder} can hold. "
+            "Name a larger disk with --cache_dir, or lower --shape."
+        )
+    with tempfile.TemporaryFile(dir=folder) as stream:
+        stream.writelines(one.tobytes() for one in chain([first], inputs))
+        stream.flush()
+        return np.memmap(stream, first.dtype, "r", shape=shape)
 
 
 def encode(names: pd.Series) -> tuple[np.ndarray, list[str]]:

@@ -5,22 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ctgcn.config import Config
+from ctgcn.config import PAPER_SHAPE, Config
 from ctgcn.data import checks
 from ctgcn.data.cases import Cases
+from ctgcn.data.columns import known_columns
 from ctgcn.data.entry import Cohort
 from ctgcn.errors import InputError
-from ctgcn.evaluation.baseline import screen
 from ctgcn.evaluation.splits import make_replicas
 from ctgcn.pipelines import inputs
 from ctgcn.pipelines.workdir import claim, describe_run
 from ctgcn.reporting import cohort as description
 from ctgcn.reporting import store
-from ctgcn.reporting.console import Console, screening_rows
-from ctgcn.reporting.report import write_inspection_report
+from ctgcn.reporting.console import Console
+from ctgcn.reporting.tables import as_text, screening_rows
 
 CONTACT_SHEET = 32
 TELLING_AUC = 0.8
@@ -32,38 +31,6 @@ class Inspection:
     summary: dict[str, Any]
     scans: pd.DataFrame
     excluded: pd.DataFrame
-
-
-def _columns(cases: Cases) -> dict[str, list[str]]:
-    """Everything that is known of each scan beside its pixels and its label."""
-    table = cases.table
-    shape, spacing = np.array(list(table["shape"])), np.array(list(table.spacing))
-    extent = (shape * spacing).round(1)
-    acquired = pd.DataFrame(list(table.acquisition), index=table.index).assign(
-        hounsfield=table.hounsfield,
-        slices=shape[:, 2],
-        pixel_spacing=spacing[:, 0],
-        slice_spacing=spacing[:, 2],
-        extent_x=extent[:, 0],
-        extent_y=extent[:, 1],
-        extent_z=extent[:, 2],
-    )
-    listed = pd.DataFrame([dict(entry.columns) for entry in cases.entries], index=table.index)
-    found = table[["vendor", "hospital"]].join(acquired)
-    columns = found.join(listed.rename(columns={name: f"{name} (manifest)" for name in found}))
-    return {name: list(map(str, cells)) for name, cells in columns.fillna("").items()}
-
-
-def _screening(cases: Cases, config: Config) -> list[dict[str, Any]]:
-    table = cases.table
-    if table.empty or not 2 <= len(cases.classes) <= checks.MOST_CLASSES:
-        return []
-    folds = max(2, min(config.folds, table.groupby("label").group.nunique().min()))
-    try:
-        replicas = make_replicas(table, replace(config, folds=folds, seeds=1), given=False)
-    except InputError:  # too few patients, which `_obstacles` reports
-        return []
-    return screen(_columns(cases), inputs.encode(table.label)[0], replicas)
 
 
 def _obstacles(cases: Cases, config: Config) -> list[str]:
@@ -97,10 +64,17 @@ def inspect_cohort(
 ) -> Inspection:
     """Reads a cohort as `covid_cv` would, and reports its problems instead of stopping at them."""
     config, console = config or Config(), Console(quiet)
-    shape = inputs.input_shape(cohort, config, console)
-    cases = inputs.read_volumes(cohort, shape, console)
+    if not cohort.feature_names:
+        config = inputs.with_shape(cohort, config, console)
+    cases = inputs.read(cohort, None if cohort.feature_names else inputs.volumes(config), console)
+    columns = known_columns(cases) if len(cases.table) else pd.DataFrame()
+    # These are slow to load, and a mistake in the input should not wait for them.
+    from ctgcn.evaluation.baseline import screen
+    from ctgcn.reporting.report import write_inspection_report
+
     summary = description.summarise(cases)
-    summary["screening"] = _screening(cases, config)
+    screenable = 2 <= len(cases.classes) <= checks.MOST_CLASSES
+    summary["screening"] = screen(columns.to_dict("list"), cases.table) if screenable else []
     if telling := [
         row["column"] for row in summary["screening"] if max(row["by_class"]) >= TELLING_AUC
     ]:
@@ -117,13 +91,14 @@ def inspect_cohort(
     for rows in filter(None, (summary["counts"], summary["geometry"])):
         console.table(rows)
     if summary["screening"]:
-        console.table(screening_rows(summary["screening"], cases.classes))
+        console.table(as_text(screening_rows(summary["screening"], cases.classes)))
     for obstacle in _obstacles(cases, config):
         console.say(f"Training would stop: {obstacle}")
 
-    with claim(workdir, cohort.name, describe_run("inspect", {"shape": shape}, cases)) as folder:
+    record = describe_run("inspect", {"shape": config.shape or PAPER_SHAPE}, cases, columns)
+    with claim(workdir, cohort.name, record) as folder:
         description.save(cases, summary, folder)
-        shown = _spread(cases.table) if len(cases.table) else []
+        shown = _spread(cases.table) if "hounsfield" in cases.table else []
         titles = [f"{cases.table.number[row]}: {cases.table.label[row]}" for row in shown]
         write_inspection_report(folder, list(cases.volumes(shown)), titles)
         console.say(f"Report: {folder / 'report.html'}")

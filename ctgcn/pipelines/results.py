@@ -1,26 +1,35 @@
-"""The last stage of a study: from each replica's scores to the workdir's tables and report."""
+"""What a pipeline returns, and how a finished workdir is shown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ctgcn.evaluation.metrics import Intervals, intervals
-from ctgcn.evaluation.splits import Replica
-from ctgcn.pipelines.inputs import encode
-from ctgcn.reporting import store
-from ctgcn.reporting.console import Console, metrics_rows
-from ctgcn.reporting.report import write_study_report
+from ctgcn.evaluation.metrics import Intervals
+from ctgcn.reporting import store, tables
+from ctgcn.reporting.console import Console
 
 
-class Outcome(NamedTuple):
-    """One entry for each replica."""
+class Scored(NamedTuple):
+    """What one method made of every scan."""
 
-    scores: Mapping[str, Sequence[np.ndarray]]  # by method: probabilities for every scan
-    losses: Mapping[str, Sequence[np.ndarray]]  # by stage: the loss of every epoch
+    scores: np.ndarray
+    losses: Mapping[str, np.ndarray] = {}  # by stage: the loss of every epoch
+    fallback: np.ndarray | None = None  # the scans whose scores are another method's
+
+
+class Described(NamedTuple):
+    """Every scan as a first model sees it. The graph starts from this."""
+
+    scored: Scored
+    features: np.ndarray
+
+
+# For each job of a study, by method.
+Outcome = Sequence[Mapping[str, Scored]]
 
 
 @dataclass(frozen=True)
@@ -29,58 +38,42 @@ class Result:
     metrics: dict[str, Intervals]
     predictions: pd.DataFrame
     splits: pd.DataFrame
+    analysis: dict[str, Any] = field(default_factory=dict)
 
 
 def is_finished(workdir: Path) -> bool:
     return (workdir / "metrics.json").exists()
 
 
-def pool(replicas: Sequence[Replica], values: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
-    """For each seed, every scan's value from the fold that held it out."""
-    pooled: dict[int, np.ndarray] = {}
-    for replica, value in zip(replicas, values, strict=True):
-        pooled.setdefault(replica.seed, np.empty_like(value))[replica.held_out] = value[
-            replica.held_out
-        ]
-    return pooled
+def read(workdir: Path) -> Result:
+    """What a workdir does not have is empty."""
+    metrics: Any
+    analysis: Any
+    metrics, analysis = (
+        store.read_json(path) if path.exists() else {}
+        for path in (workdir / "metrics.json", workdir / "analysis.json")
+    )
+    predictions, splits = (
+        store.read_csv(path) if path.exists() else pd.DataFrame()
+        for path in (workdir / "predictions.csv", workdir / "splits.csv")
+    )
+    return Result(workdir, metrics, predictions, splits, analysis)
 
 
-def save_results(
-    workdir: Path, scans: pd.DataFrame, replicas: Sequence[Replica], outcome: Outcome, positive: str
-) -> None:
-    label, classes = encode(scans.label)
-    folds = pool(replicas, [np.full(len(scans), replica.fold, object) for replica in replicas])
-    splits = {seed: scans[["id", "patient"]].assign(seed=seed, fold=f) for seed, f in folds.items()}
-    predictions, metrics = [], {}
-    for method, scores in outcome.scores.items():
-        pooled = pool(replicas, [np.asarray(p, float) for p in scores])
-        metrics[method] = intervals(
-            label, list(pooled.values()), scans.group, classes.index(positive)
-        )
-        for seed, p in pooled.items():
-            predicted = np.array(classes)[p.argmax(1)]
-            rows = splits[seed].assign(method=method, label=scans.label, predicted=predicted)
-            predictions.append(rows.join(pd.DataFrame(p, columns=classes).add_prefix("p_")))
-    losses = [
-        (stage, replica.seed, replica.fold, epoch, float(loss))
-        for stage, curves in outcome.losses.items()
-        for replica, curve in zip(replicas, curves, strict=True)
-        for epoch, loss in enumerate(curve, 1)
-    ]
-    columns = ["stage", "seed", "fold", "epoch", "loss"]
-    store.write_csv(workdir / "training.csv", pd.DataFrame(losses, columns=columns))
-    store.write_csv(workdir / "splits.csv", pd.concat(splits.values()))
-    store.write_csv(workdir / "predictions.csv", pd.concat(predictions))
-    store.write_json(workdir / "metrics.json", metrics)  # last: it marks the run as finished
-
-
-def present(workdir: Path, synthetic: bool, console: Console) -> Result:
-    metrics = store.read_json(workdir / "metrics.json")
-    title = "SYNTHETIC held-out results" if synthetic else "Held-out results"
-    console.say(f"\n{title}, with 95% patient-level intervals. For research, not diagnosis.")
-    console.table(metrics_rows(metrics))
+def present(workdir: Path, console: Console) -> Result:
+    result, record = read(workdir), store.read_json(workdir / "config.json")
+    if result.metrics:
+        kind = "external validation" if record["experiment"] == "predict" else "held-out results"
+        title = f"SYNTHETIC {kind}" if record["synthetic"] else kind.capitalize()
+        console.say(f"\n{title}, with 95% patient-level intervals. For research, not diagnosis.")
+        console.table(tables.as_text(tables.metrics_rows(result.metrics, tables.MAIN)))
+    for line in tables.finding(result.analysis) + result.analysis.get("remarks", []):
+        console.say(line)
+    for warning in result.analysis.get("warnings", []):
+        console.say(f"WARNING: {warning}")
     if not (workdir / "report.html").exists():
+        from ctgcn.reporting.report import write_study_report  # slow to load
+
         write_study_report(workdir)
     console.say(f"Report: {workdir / 'report.html'}")
-    tables = (store.read_csv(workdir / name) for name in ("predictions.csv", "splits.csv"))
-    return Result(workdir, metrics, *tables)
+    return result

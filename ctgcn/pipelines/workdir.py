@@ -1,5 +1,6 @@
 """Claims a folder for one run, and never for two different ones."""
 
+import errno
 import hashlib
 import json
 import os
@@ -11,36 +12,84 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
+import pandas as pd
 
 from ctgcn import __version__
+from ctgcn.config import EXPERIMENTS, Config, spell
 from ctgcn.data.cases import Cases
 from ctgcn.data.files import mark_own
 from ctgcn.errors import InputError
 from ctgcn.reporting import store
 
-FORMAT = 1
+FORMAT = 2
 LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 OUTPUTS = (
     *("config.json", "cohort.json", "metrics.json", "report.html", "figures", "model"),
     *("predictions.csv", "splits.csv", "training.csv", "scans.csv", "excluded.csv"),
+    *("analysis.json", "tables", "fits", "saliency", "filtering.csv", "pictures"),
 )
+PROGRESS = ".progress"
 
 
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def digest(content: Any, array: np.ndarray | None = None) -> str:
+    more = b"" if array is None else array.tobytes()
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode() + more).hexdigest()
 
 
-def describe_run(experiment: str, settings: dict[str, Any], cases: Cases) -> dict[str, Any]:
+def describe(
+    experiment: str, settings: dict[str, Any], data_hash: str, synthetic: bool
+) -> dict[str, Any]:
     """The content of config.json."""
-    columns = ["id", "label", "patient", "group", "vendor", "hospital", "fold", "digest", "axes"]
     return {
         "format": FORMAT,
         "experiment": experiment,
         "settings": json.loads(json.dumps(settings)),
-        "data_hash": _digest(cases.table.reindex(columns=columns).to_numpy().tolist()),
-        "synthetic": cases.cohort.synthetic,
+        "data_hash": data_hash,
+        "synthetic": synthetic,
         "versions": {"ctgcn": __version__} | {name: metadata.version(name) for name in LIBRARIES},
     }
+
+
+def describe_run(
+    experiment: str, settings: dict[str, Any], cases: Cases, columns: pd.DataFrame
+) -> dict[str, Any]:
+    names = ["id", "label", "patient", "group", "vendor", "hospital", "fold", "digest", "axes"]
+    data_hash = digest(cases.table.reindex(columns=names).to_numpy().tolist())
+    others = [columns.to_dict("list"), list(cases.table.get("split", []))]
+    return describe(experiment, settings, data_hash, cases.cohort.synthetic) | {
+        "columns_hash": digest(others)
+    }
+
+
+def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
+    """config.json with today's default for each setting that came after it was written."""
+    if saved["experiment"] not in EXPERIMENTS:
+        return saved
+    defaults = Config(recipe=saved["settings"]["recipe"]).resolve(saved["experiment"])
+    known = json.loads(json.dumps(defaults.only(EXPERIMENTS[saved["experiment"]].settings)))
+    return saved | {"settings": known | saved["settings"]}
+
+
+def changed_settings(saved: dict[str, Any], run: dict[str, Any]) -> list[str]:
+    old, new = upgraded(saved)["settings"], dict(run["settings"])
+    if saved["format"] == 1:  # its default methods were these without gcn_inductive
+        new["methods"] = [name for name in new["methods"] if name != "gcn_inductive"]
+    return [f"{name}={spell(old.get(name))}" for name in new if old.get(name) != new[name]]
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The config.json of a workdir that a user has named."""
+    try:
+        saved = store.read_json(folder / "config.json")
+        later = saved["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} is not a workdir of ctgcn: it has no config.json of one."
+        ) from error
+    if later:
+        raise InputError(f"{folder} has format {saved['format']}, of a later ctgcn. Upgrade ctgcn.")
+    return saved
 
 
 def _difference(saved: Any, run: dict[str, Any]) -> str:
@@ -52,13 +101,10 @@ def _difference(saved: Any, run: dict[str, Any]) -> str:
         return f"a run of {saved['experiment']}"
     if run["experiment"] == "inspect":  # it holds no results, and is repeated after each mend
         return ""
-    old = saved["settings"]
-    changed = [
-        f"{name}={old.get(name)}" for name, new in run["settings"].items() if old.get(name) != new
-    ]
-    if changed:
+    if changed := changed_settings(saved, run):
         return f"a run with other settings ({', '.join(changed)})"
-    return "" if saved["data_hash"] == run["data_hash"] else "a run on other data"
+    same = all(saved[name] == run[name] for name in ("data_hash", "columns_hash") if name in saved)
+    return "" if same else "a run on other data"
 
 
 def _require_free(folder: Path, run: dict[str, Any]) -> None:
@@ -78,7 +124,7 @@ def claim(
 ) -> Iterator[Path]:
     """The run's folder, locked. Without `workdir` it is named from the settings and the data."""
     name = re.sub(r"\W+", "-", cohort_name).strip("-")[:40]
-    tag = _digest([run["settings"], run["data_hash"]])[:8]
+    tag = digest([run["settings"], run["data_hash"], run.get("columns_hash")])[:8]
     folder = Path(workdir or f"runs/{run['experiment']}-{name}-{tag}").expanduser()
     try:
         _require_free(folder, run)
@@ -94,4 +140,6 @@ def claim(
             f"Another run is writing to {folder}. Wait, or name another --workdir."
         ) from error
     except OSError as error:
-        raise InputError(f"Cannot use the workdir {folder}: {error}.") from error
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        mend = " Make room, and the same command goes on from its last checkpoint." if full else ""
+        raise InputError(f"Cannot use the workdir {folder}: {error}.{mend}") from error

@@ -16,7 +16,7 @@ from ctgcn.reporting.console import Console, Rows
 
 def _counts(table: pd.DataFrame) -> Rows:
     places = [table[name].replace("", "unknown") for name in ("vendor", "hospital")]
-    counts = pd.crosstab(places, table.label)
+    counts = pd.crosstab(places, table.label.replace("", "unlabelled"))
     rows = [[*place, *map(int, row)] for place, row in counts.iterrows()]
     return [["vendor", "hospital", *counts.columns], *rows, ["all", "", *map(int, counts.sum())]]
 
@@ -41,9 +41,11 @@ def summarise(cases: Cases) -> dict[str, Any]:
         "synthetic": cases.cohort.synthetic,
         "scans": len(table),
         "patients": len(set(table.get("patient", []))),
-        "classes": dict(sorted(Counter(table.get("label", [])).items())),
+        "classes": dict(
+            sorted(Counter(name or "unlabelled" for name in table.get("label", [])).items())
+        ),
         "counts": _counts(table) if len(table) else [],
-        "geometry": _geometry(table) if len(table) else [],
+        "geometry": _geometry(table) if "spacing" in table else [],
         "warnings": checks.warnings(cases),
         "notes": checks.notes(cases),
         "unusable": [[p.number, p.entry.label, p.error.cause] for p in cases.problems],
@@ -78,9 +80,9 @@ def save(cases: Cases, summary: dict[str, Any], workdir: Path) -> None:
     table = cases.table
     columns = ["number", "id", "patient", "group", "label", "vendor", "hospital", "hounsfield"]
     scans = table.reindex(columns=columns)
+    for name in ("shape", "spacing") if "spacing" in table else ():
+        scans[name] = [" x ".join(f"{v:g}" for v in values) for values in table[name]]
     if len(table):
-        for name in ("shape", "spacing"):
-            scans[name] = [" x ".join(f"{v:g}" for v in values) for values in table[name]]
         originals = {copy: table.id.iloc[first] for first, copy in reversed(cases.duplicates)}
         scans["duplicate_of"] = [originals.get(row, "") for row in range(len(table))]
         scans["notes"] = ["; ".join(notes) for notes in table.notes]

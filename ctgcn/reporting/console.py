@@ -2,14 +2,13 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
 BAR = "{desc:<10}{percentage:3.0f}% |{bar:30}| {elapsed} elapsed, {remaining} remaining"
-TITLES = {"auc": "AUC", "f1": "F1"}
 Rows = Sequence[Sequence[object]]
 
 
@@ -44,24 +43,8 @@ class Console:
             disable=self.quiet,
         )
 
-
-def metrics_rows(metrics: Mapping[str, Any]) -> Rows:
-    names = list(next(iter(metrics.values())))
-    rows = [
-        [method, *("{value:.3f} ({low:.3f}-{high:.3f})".format(**found[name]) for name in names)]
-        for method, found in metrics.items()
-    ]
-    return [["method", *(TITLES.get(name, name) for name in names)], *rows]
-
-
-def screening_rows(screened: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> Rows:
-    each = list(classes) if len(classes) > 2 else []
-    rows = [
-        [
-            row["column"],
-            row["kind"],
-            *(f"{v:.2f}" for v in [row["auc"], *row["by_class"][: len(each)]]),
-        ]
-        for row in screened
-    ]
-    return [["column", "read as", "AUC alone", *each], *rows]
+    @contextmanager
+    def tally(self, title: str, total: int) -> Iterator[Callable[[float], object]]:
+        """A progress bar that takes fractions, and shows only if there is work."""
+        with replace(self, quiet=self.quiet or not total).progress(title, total) as bar:
+            yield lambda done: bar.update(min(done, total - bar.n))

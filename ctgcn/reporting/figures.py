@@ -1,78 +1,92 @@
-"""The report's figures. They use no pyplot, so they need no screen and leave no global state."""
+"""Charts of a study's results."""
 
 from collections.abc import Mapping, Sequence
-from math import ceil
-from pathlib import Path
+from itertools import product
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import confusion_matrix, roc_curve
 
-COLOURS = {"cnn": "#0072b2", "gcn": "#d55e00", "metadata": "#7f7f7f"}
+from ctgcn.config import spell
+from ctgcn.evaluation.metrics import calibration, precision_recall, roc
+from ctgcn.reporting.canvas import COLOURS, OTHERS, colours, panels, short
+from ctgcn.reporting.tables import BRIEF, title
+
 STAGES = {"vendor": "CNN, vendor pre-training", "cnn": "CNN, diagnosis", "gcn": "GCN"}
-STYLE: Any = {
-    "text.parse_math": False,  # a class named $x$ stays text
-    "text.usetex": False,
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+MOST_CLASSES_DRAWN = 12
+MOST_SEEDS_DRAWN = 5
+FAINT = "#bbbbbb"
 
 
-def style() -> Any:
-    """Figures are made and saved inside this context."""
-    return matplotlib.rc_context(STYLE)
-
-
-def save(figure: Figure, path: Path, synthetic: bool) -> None:
-    if synthetic:
-        figure.suptitle("Synthetic phantom data", color="#8a4b00", fontsize=9)
-    path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, dpi=144, metadata={"Software": None})
-
-
-def _panels(count: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    columns = min(count, 3)
-    rows = ceil(count / columns)
-    figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
-
-
-def _short(name: str, width: int = 24) -> str:
-    return name if len(name) <= width else name[: width - 1] + "…"
-
-
-def roc(predictions: pd.DataFrame, classes: Sequence[str], positive: str) -> Figure:
-    """A curve for each method and seed; with more than two classes, a panel for each."""
-    shown = [positive] if len(classes) == 2 else classes
-    figure, panels = _panels(len(shown), (4.2, 4.2) if len(shown) == 1 else (3.2, 3.3))
-    for axes, name in zip(panels, shown, strict=True):
-        axes.plot([0, 1], [0, 1], ":", color="#bbbbbb")
-        lines = {}
-        for (method, _), rows in predictions.groupby(["method", "seed"]):
-            x, y, _ = roc_curve(rows.label == name, rows[f"p_{name}"])
-            (lines[method],) = axes.plot(x, y, color=COLOURS[method], linewidth=1.2)
-        title = f"{_short(name)} against the rest"
-        axes.set(title=title, xlabel="1 - specificity", ylabel="sensitivity", aspect=1)
-        axes.legend(lines.values(), lines.keys(), loc="lower right")
+def _curves(predictions: pd.DataFrame, shown: Sequence[str], draw: Any, **labels: str) -> Figure:
+    """A panel for each class. `draw` gets the axes, a method's rows, the class and a colour."""
+    figure, each = panels(len(shown), (3.5, 3.5))
+    methods = predictions.groupby("method", sort=False)
+    colour = colours([name for name, _ in methods])
+    for axes, name in zip(each, shown, strict=True):
+        lines = {method: draw(axes, rows, name, colour[method]) for method, rows in methods}
+        axes.set(
+            title=f"{short(name)} against the rest",
+            xlim=(-0.02, 1.02),
+            ylim=(-0.02, 1.02),
+            aspect=1,
+            **labels,
+        )
+        axes.legend(lines.values(), lines.keys(), fontsize=8)
     return figure
+
+
+def _by_seed(curve: Any, **how: str) -> Any:
+    def draw(axes: Axes, rows: pd.DataFrame, name: str, colour: str) -> Any:
+        for _, seed in list(rows.groupby("seed"))[:MOST_SEEDS_DRAWN]:
+            points = curve((seed.label == name).to_numpy(), seed[f"p_{name}"].to_numpy())
+            (line,) = axes.plot(*points, color=colour, linewidth=1.1, **how)  # type: ignore[arg-type]
+        return line
+
+    return draw
+
+
+def _reliability(axes: Axes, rows: pd.DataFrame, name: str, colour: str) -> Any:
+    bins = int(np.clip(len(rows) / rows.seed.nunique() / 20, 2, 10))
+    points = calibration((rows.label == name).to_numpy(), rows[f"p_{name}"].to_numpy(), bins)
+    return axes.plot(*points, ".-", color=colour, linewidth=1.1)[0]
+
+
+def curves(predictions: pd.DataFrame, classes: Sequence[str], positive: str) -> dict[str, Figure]:
+    """Of the positive class among two; else of each class that occurs."""
+    shown = [positive] if len(classes) == 2 else sorted(set(predictions.label))[:MOST_CLASSES_DRAWN]
+    stepped = _by_seed(precision_recall, drawstyle="steps-pre")
+    found = {
+        "roc": _curves(
+            predictions, shown, _by_seed(roc), xlabel="1 - specificity", ylabel="sensitivity"
+        ),
+        "precision_recall": _curves(
+            predictions, shown, stepped, xlabel="sensitivity", ylabel="PPV"
+        ),
+        "calibration": _curves(
+            predictions, shown, _reliability, xlabel="mean probability", ylabel="observed share"
+        ),
+    }
+    for axes in (*found["roc"].axes, *found["calibration"].axes):
+        axes.plot([0, 1], [0, 1], ":", color=FAINT, zorder=0)
+    return found
 
 
 def confusion(predictions: pd.DataFrame, classes: Sequence[str]) -> Figure:
     """Scans per seed, shaded by their share of the true class."""
-    methods, side = predictions.groupby("method"), min(2.4 + 0.35 * len(classes), 12)
-    figure, panels = _panels(len(methods), (side, side))
-    names = [_short(name, 14) for name in classes]
-    for axes, (method, rows) in zip(panels, methods, strict=True):
-        counts = confusion_matrix(rows.label, rows.predicted, labels=classes) / rows.seed.nunique()
-        shares = counts / counts.sum(1, keepdims=True)
+    methods, side = predictions.groupby("method", sort=False), min(1.9 + 0.35 * len(classes), 12)
+    figure, each = panels(len(methods), (side, side), across=4)
+    names = [short(name, 14) for name in classes]
+    for axes, (method, rows) in zip(each, methods, strict=True):
+        table = pd.crosstab(rows.label.to_numpy(), rows.predicted.to_numpy())
+        counts = (
+            table.reindex(index=classes, columns=classes, fill_value=0).to_numpy()
+            / rows.seed.nunique()
+        )
+        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1e-9)
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         for (row, column), number in np.ndenumerate(counts if len(classes) <= 20 else counts[:0]):
             colour = "white" if shares[row, column] > 0.6 else "black"
@@ -83,49 +97,125 @@ def confusion(predictions: pd.DataFrame, classes: Sequence[str]) -> Figure:
     return figure
 
 
-def training(losses: pd.DataFrame) -> Figure:
-    """A line for each fold and seed."""
-    stages = losses.groupby("stage", sort=False)
-    figure, panels = _panels(len(stages), (3.2, 2.7))
-    for axes, (stage, rows) in zip(panels, stages, strict=True):
-        marker = "." if rows.epoch.max() < 30 else ""
-        for _, curve in rows.groupby(["seed", "fold"]):
-            colour = COLOURS.get(stage, "#009e73")
-            axes.plot(
-                curve.epoch, curve.loss, marker=marker, color=colour, alpha=0.6, linewidth=0.8
-            )
-        axes.set(title=STAGES[stage], xlabel="epoch", ylabel="training loss")
-        axes.set_ylim(0, 1.08 * rows.loss.max())
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+def _with_errors(found: Sequence[Mapping[str, Any]], metric: str) -> tuple[np.ndarray, np.ndarray]:
+    value, low, high = np.array(
+        [
+            [one.get(metric, {}).get(end, np.nan) for one in found]
+            for end in ("value", "low", "high")
+        ]
+    )
+    return value, np.abs([value - low, high - value])
+
+
+def bars(metrics: Mapping[str, Any]) -> Figure:
+    figure, each = panels(len(BRIEF), (2.6, 0.8 + 0.25 * len(metrics)), across=4)
+    colour = colours([name.partition("@")[0] for name in metrics])
+    for axes, metric in zip(each, BRIEF, strict=True):
+        value, errors = _with_errors(list(metrics.values()), metric)
+        shades = [colour[name.partition("@")[0]] for name in metrics]
+        axes.barh(
+            range(len(metrics)), value, xerr=errors, color=shades, error_kw={"linewidth": 0.8}
+        )
+        axes.set(title=title(metric), xlim=(0, 1), ylim=(len(metrics) - 0.4, -0.6))
+        axes.set_yticks(
+            range(len(metrics)), [short(n, 48) if axes is each[0] else "" for n in metrics]
+        )
     return figure
 
 
-def contact_sheet(volumes: Sequence[np.ndarray], titles: Sequence[str]) -> Figure:
-    """Each input's middle axial slice over its middle coronal one, as a radiologist views them."""
-    across, wide, tall = 8, 1.06, 1.78
-    width, height = across * wide, ceil(len(volumes) / across) * tall + 0.25
-    figure = Figure((1.2 * width, 1.2 * height))
-    axes = figure.add_axes((0, 0, 1, 1))  # one for all: an axes for each takes ten times as long
-    for number, (volume, title) in enumerate(zip(volumes, titles, strict=True)):
-        _, y, z = volume.shape
-        left, top = number % across * wide, -(number // across) * tall - 0.45
-        for view, high, low in ((volume[:, :, z // 2], 0, 1), (volume[:, y // 2], 1.03, 1.53)):
-            extent = (left, left + 1, top - low, top - high)
-            axes.imshow(view[::-1, ::-1].T, cmap="gray", vmin=-2, vmax=2.5, extent=extent)
-        axes.text(left + 0.5, top + 0.04, _short(title, 20), ha="center", fontsize=8)
-    axes.set(xlim=(0, width), ylim=(-height, 0))
-    axes.set_axis_off()
+def sweep(metrics: Mapping[str, Any], setting: str, values: Sequence[Any]) -> Figure:
+    """Each method along one swept setting."""
+    figure, each = panels(2, (4.2, 3))
+    spelled = [spell(value, "+") for value in values]
+    methods = [name for name in metrics if f"{name}@{setting}={spelled[0]}" in metrics]
+    joined = "-" if isinstance(values[0], int | float) else ""
+    for axes, metric in zip(each, ("accuracy", "auc"), strict=True):
+        for place, (method, colour) in enumerate(colours(methods).items()):
+            value, errors = _with_errors(
+                [metrics[f"{method}@{setting}={v}"] for v in spelled], metric
+            )
+            x = np.arange(len(values)) + 0.08 * (place - (len(methods) - 1) / 2)
+            axes.errorbar(
+                x, value, errors, fmt=f"o{joined}", ms=3, color=colour, linewidth=0.9, label=method
+            )
+        axes.set_xticks(range(len(values)), [short(v, 14) for v in spelled])
+        axes.set(xlabel=setting, ylabel=title(metric))
+    figure.legend(*each[0].get_legend_handles_labels(), loc="outside right center")
+    return figure
+
+
+def training(losses: pd.DataFrame) -> Figure:
+    """A line for each fold and seed."""
+    stages = losses.groupby("stage", sort=False)
+    figure, each = panels(len(stages), (2.7, 2.4), across=4)
+    for axes, (stage, rows) in zip(each, stages, strict=True):
+        lines = rows.pivot(index="epoch", columns=["seed", "fold"], values="loss").iloc[:, :25]
+        marker, colour = "." if len(lines) < 30 else "", COLOURS.get(stage, OTHERS[0])
+        axes.plot(
+            lines.index, lines.to_numpy(), marker=marker, color=colour, alpha=0.6, linewidth=0.8
+        )
+        axes.set(title=STAGES.get(stage, stage), xlabel="epoch", ylabel="training loss")
+        axes.set_ylim(0, 1.08 * max(rows.loss.max(), 1e-6))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     return figure
 
 
 def screening(screened: Sequence[Mapping[str, Any]]) -> Figure:
     shown = screened[:25]
-    figure, (axes,) = _panels(1, (6, 1 + 0.24 * len(shown)))
+    figure, (axes,) = panels(1, (6, 1 + 0.24 * len(shown)))
     axes.barh(
         range(len(shown)), [row["auc"] - 0.5 for row in shown], left=0.5, color=COLOURS["cnn"]
     )
-    axes.set_yticks(range(len(shown)), [_short(row["column"]) for row in shown])
+    axes.set_yticks(range(len(shown)), [short(row["column"]) for row in shown])
     axes.axvline(0.5, color="black", linewidth=0.8)
     axes.set(xlim=(min(0.4, shown[-1]["auc"]), 1), xlabel="held-out AUC of the column alone")
     axes.invert_yaxis()
+    return figure
+
+
+def filtered_features(filtering: pd.DataFrame) -> Figure:
+    """The best few features, scan by scan, cluster after cluster."""
+    features = list(filtering.filter(like="feature "))[:3]
+    figure, each = panels(len(features), (9.5, 1.7), across=1)
+    before, after = (
+        rows.sort_values(["cluster", "label"]) for _, rows in filtering.groupby("stage", sort=False)
+    )
+    sizes = before.groupby("cluster").size()
+    for axes, feature in zip(each, features, strict=True):
+        axes.plot(before[feature].to_numpy(), color=COLOURS["cnn"], linewidth=0.5, label="before")
+        axes.plot(after[feature].to_numpy(), color=COLOURS["gcn"], linewidth=0.9, label="after")
+        axes.vlines(sizes.cumsum()[:-1] - 0.5, *axes.get_ylim(), color=FAINT, linewidth=0.8)
+        named = sizes >= len(before) / 25
+        axes.set_xticks(
+            (sizes.cumsum() - sizes / 2)[named], [short(n, 12) for n in sizes.index[named]]
+        )
+        axes.set(ylabel=feature, xlim=(0, len(before)))
+    figure.legend(*each[0].get_legend_handles_labels(), loc="outside right center")
+    return figure
+
+
+def embedding(filtering: pd.DataFrame) -> Figure:
+    """t-SNE before and after, coloured by class above and by cluster below."""
+    figure, each = panels(4, (4.6, 3.4), across=2)
+    placed = filtering[filtering.x != ""].astype({"x": float, "y": float})
+    views = product(("label", "cluster"), placed.groupby("stage", sort=False))
+    for axes, (by, (stage, rows)) in zip(each, views, strict=True):
+        names = sorted(set(rows[by]))
+        colour = dict(
+            zip(names, colours(["cnn", "gcn", *map(str, range(len(names)))]).values(), strict=False)
+        )
+        marks = []
+        for name, part in rows.groupby(by):
+            seen, unseen = part[part.training], part[~part.training]
+            marks.append(axes.scatter(seen.x, seen.y, 5, colour[name], alpha=0.5, linewidths=0))
+            axes.scatter(unseen.x, unseen.y, 12, colour[name], marker="x", linewidths=0.7)
+        axes.set(title=f"{stage}, by {by.replace('label', 'class')}", xticks=[], yticks=[])
+        if stage == "after":
+            axes.legend(
+                marks[:10],
+                [short(n, 16) for n in names[:10]],
+                loc="center left",
+                bbox_to_anchor=(1, 0.5),
+                markerscale=2.5,
+            )
     return figure

@@ -1,54 +1,160 @@
 """report.html: one self-contained page, without paths or ids."""
 
 import base64
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
-from ctgcn.reporting import figures, store
-from ctgcn.reporting.console import metrics_rows, screening_rows
+from ctgcn.config import spell
+from ctgcn.reporting import canvas, figures, pictures, store, tables
+from ctgcn.reporting.tables import Rows
+
+MOST_LISTED_SCANS = 200
 
 
-def _render(workdir: Path, template: str, drawn: dict[str, Figure], **content: Any) -> None:
-    cohort, config = (store.read_json(workdir / name) for name in ("cohort.json", "config.json"))
-    pictures = {}
-    for name, figure in drawn.items():
-        path = workdir / "figures" / f"{name}.png"
-        figures.save(figure, path, cohort["synthetic"])
-        pictures[name] = base64.b64encode(path.read_bytes()).decode()
+def _read(workdir: Path, name: str) -> Any:
+    """Empty if this kind of run, or its format, does not write the file."""
+    path, is_json = workdir / name, name.endswith(".json")
+    if not path.exists():
+        return {} if is_json else pd.DataFrame()
+    return store.read_json(path) if is_json else store.read_csv(path)
+
+
+def _render(
+    workdir: Path, template: str, draw: Callable[[], dict[str, Figure]], listed: Mapping[str, Rows]
+) -> None:
+    saved = {
+        name: _read(workdir, f"{name}.json") for name in ("cohort", "config", "metrics", "analysis")
+    }
+    drawn, listed = {}, {name: rows for name, rows in listed.items() if len(rows) > 1}
+    # A name in a script that the font lacks is boxes in the PNG, but whole in the page and SVG.
+    with canvas.style(), warnings.catch_warnings(action="ignore", category=UserWarning):
+        for name, figure in draw().items():
+            path = workdir / "figures" / f"{name}.png"
+            canvas.save(figure, path, saved["config"]["synthetic"])
+            png = base64.b64encode(path.read_bytes()).decode()
+            drawn[name] = {"png": png, "width": round(96 * figure.get_figwidth())}
+    for name, rows in listed.items():
+        (workdir / "tables").mkdir(exist_ok=True)
+        store.write_csv(workdir / "tables" / f"{name}.csv", tables.as_frame(rows))
+        note = "% Synthetic phantom data\n" * saved["config"]["synthetic"]
+        store.write_text(workdir / "tables" / f"{name}.tex", note + tables.as_latex(rows))
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("ctgcn.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    pages.filters |= {"cell": tables.text, "spell": spell}
     page = pages.get_template(template).render(
-        content, cohort=cohort, config=config, pictures=pictures
+        saved, pictures=drawn, tables=listed, finding=tables.finding(saved["analysis"])
     )
     store.write_text(workdir / "report.html", page)
 
 
+def _scan_rows(workdir: Path, predictions: pd.DataFrame) -> Rows:
+    """New scans' scores, each under its number."""
+    scans = store.read_csv(workdir / "scans.csv")
+    number = dict(zip(scans.id[::-1], scans.number[::-1], strict=True))
+    rows = predictions.assign(id=predictions.id.map(number)).rename(columns={"id": "scan"})
+    rows = rows[rows.scan.isin(rows.scan.unique()[:MOST_LISTED_SCANS])].sort_values(
+        "scan", kind="stable"
+    )
+    rows = rows.drop(
+        columns=["patient", "seed", "fold", *["label"] * bool((rows.label == "").all())]
+    )
+    return [list(rows), *rows.to_numpy().tolist()]
+
+
+def _sheet(
+    saved: Mapping[int, np.ndarray], titles: Mapping[int, str], side: float, across: int
+) -> Figure:
+    return pictures.sheet([[p] for p in saved.values()], [titles[n] for n in saved], side, across)
+
+
 def write_study_report(workdir: Path) -> None:
-    config, metrics = (store.read_json(workdir / name) for name in ("config.json", "metrics.json"))
-    predictions = store.read_csv(workdir / "predictions.csv")
-    losses = store.read_csv(workdir / "training.csv")
-    with figures.style():
-        drawn = {
-            "roc": figures.roc(predictions, config["classes"], config["positive"]),
-            "confusion": figures.confusion(predictions, config["classes"]),
-        }
+    """For a cross-validation, and for `predict`."""
+    config, metrics, analysis = (
+        _read(workdir, f"{n}.json") for n in ("config", "metrics", "analysis")
+    )
+    predictions, losses, filtering = (
+        _read(workdir, f"{n}.csv") for n in ("predictions", "training", "filtering")
+    )
+    errors, swept = analysis.get("errors", []), config["settings"].get("sweep", [])
+
+    def draw() -> dict[str, Figure]:
+        found: dict[str, Figure] = {}
+        main = predictions[~predictions.method.str.contains("@") & (predictions.label != "")]
+        if main.label.nunique() > 1:
+            found |= figures.curves(main, config["classes"], config["positive"])
+        if len(main):
+            found["confusion"] = figures.confusion(main, config["classes"])
+        if 4 < len(metrics) <= 80:
+            found["bars"] = figures.bars(metrics)
+        if len(swept) == 1 and any(f"@{swept[0][0]}=" in name for name in metrics):
+            found["sweep"] = figures.sweep(metrics, *swept[0])
         if len(losses):
-            drawn["training"] = figures.training(losses)
-        _render(workdir, "study.html", drawn, metrics=metrics_rows(metrics))
+            found["training"] = figures.training(losses[~losses.stage.str.contains("@")])
+        if len(filtering):
+            found |= {
+                "filtering": figures.filtered_features(filtering),
+                "tsne": figures.embedding(filtering),
+            }
+        if saved := store.read_pictures(workdir, "errors"):
+            titles = {
+                e["scan"]: "scan {scan}: {label}\n{predicted} {probability:.2f}".format(**e)
+                for e in errors
+            }
+            found["errors"] = _sheet(saved, titles, 1.25, 8)
+        if saved := store.read_pictures(workdir, "saliency"):
+            found["saliency"] = _sheet(saved, {n: f"scan {n}" for n in saved}, 2.4, 4)
+        return found
+
+    listed = {
+        "metrics": tables.metrics_rows(metrics, tables.MAIN),
+        "more_metrics": tables.metrics_rows(metrics if analysis else {}, tables.MORE),
+        "differences": tables.difference_rows(analysis.get("differences", [])),
+        "seeds": tables.spread_rows(analysis.get("spread", {})),
+        "subgroups": tables.subgroup_rows(analysis.get("subgroups", [])),
+        "errors": tables.error_rows(errors),
+        "screening": tables.screening_rows(
+            analysis.get("screening", []), analysis.get("screened_classes", [])
+        ),
+        "filtering": tables.filtering_rows(filtering) if len(filtering) else [],
+        "scores": _scan_rows(workdir, predictions) if config["experiment"] == "predict" else [],
+        "cohort": _read(workdir, "cohort.json")["counts"],
+    }
+    _render(workdir, "study.html", draw, listed)
 
 
 def write_inspection_report(workdir: Path, volumes: list[Any], titles: list[str]) -> None:
-    cohort = store.read_json(workdir / "cohort.json")
-    with figures.style():
-        drawn = {"contact_sheet": figures.contact_sheet(volumes, titles)} if volumes else {}
-        if cohort["screening"]:
-            drawn["screening"] = figures.screening(cohort["screening"])
-        screening = screening_rows(cohort["screening"], list(cohort["classes"]))
-        _render(workdir, "inspection.html", drawn, screening=screening)
+    cohort = _read(workdir, "cohort.json")
+
+    def draw() -> dict[str, Figure]:
+        found = {"contact_sheet": pictures.contact_sheet(volumes, titles)} if volumes else {}
+        return found | (
+            {"screening": figures.screening(cohort["screening"])} if cohort["screening"] else {}
+        )
+
+    screening = tables.screening_rows(cohort["screening"], list(cohort["classes"]))
+    _render(workdir, "inspection.html", draw, {"screening": screening, "cohort": cohort["counts"]})
+
+
+def write_comparison_report(workdir: Path) -> None:
+    metrics, analysis = (_read(workdir, f"{name}.json") for name in ("metrics", "analysis"))
+    listed = {
+        "differences": tables.difference_rows(analysis["differences"]),
+        "metrics": tables.metrics_rows(metrics, tables.MAIN),
+    }
+    _render(
+        workdir,
+        "comparison.html",
+        lambda: {"bars": figures.bars(dict(list(metrics.items())[:80]))},
+        listed,
+    )

@@ -2,34 +2,49 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from math import ceil
-from typing import NamedTuple
+from itertools import islice
+from math import ceil, prod
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import linen as nn
 from jax import Array, lax
 from scipy.special import softmax
 
 from ctgcn.config import Config
-from ctgcn.models.cnn3d import Cnn3d
-from ctgcn.training import loop
+from ctgcn.models.choice import image_network
+from ctgcn.training import devices, loop
+from ctgcn.training.feed import Batches, Feed
 from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
+from ctgcn.training.turns import Fit, Steps, Watch, take_turns
 
-# A few seconds of one core: how much a replica trains before the next has its turn.
+# How much of the paper's network a replica trains before the next has its turn: a few seconds.
 TURN_VOXELS = 2**23
+PAPER_WEIGHTS = 1_600_000
+ACCELERATOR_TURNS = 128
 ONE_CYCLE = optax.cosine_onecycle_schedule(1000, peak_value=1.0)
 
 
 class Task(NamedTuple):
     """One replica's stage. Both stages have the same shapes, so they share one compilation."""
 
-    key: Array | np.ndarray
-    target: Array | np.ndarray  # each scan's class; -1 for all that this fit must not see
-    classes: Array | int  # how many of the head's outputs are in use
-    epochs: Array | int
+    key: Any
+    target: Any  # each scan's class; -1 for all that this fit must not see
+    classes: Any  # how many of the head's outputs are in use
+    epochs: Any
+    learning_rate: Any
+
+
+class Turn(NamedTuple):
+    task: Task
+    state: State
+    steps: Steps
+    batches: Batches
+    counted: Any  # (steps, batch): false where a row only fills an epoch's last batch
 
 
 def _log_probabilities(logits: Array, classes: Array | int) -> Array:
@@ -49,108 +64,172 @@ def augment(key: Array, batch: Array) -> Array:
     return batch
 
 
-def draw_batch(key: Array, usable: Array, step: Array, size: int) -> tuple[Array, Array]:
-    """A step's rows, and which of them count: each usable row counts once in an epoch."""
-    count = jnp.maximum(usable.sum(), 1)
-    epoch, batch = jnp.divmod(step, -(-count // size))
-    lots = jax.random.uniform(jax.random.fold_in(key, epoch), usable.shape)
-    places = batch * size + jnp.arange(size)
-    return jnp.argsort(jnp.where(usable, lots, 2))[places % count], places < count
+@partial(jax.jit, static_argnums=2)
+def _lots(key: Array, epoch: int, count: int) -> Array:
+    return jax.random.uniform(jax.random.fold_in(jax.random.split(key, 3)[1], epoch), (count,))
+
+
+def draw_batches(task: Task, steps: range, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's rows, and which of them count: each training row counts once in an epoch."""
+    usable = np.flatnonzero(task.target >= 0)
+    epochs, batch = np.divmod(steps, ceil(len(usable) / size))
+    places = batch[:, None] * size + np.arange(size)
+    rows = np.empty(places.shape, np.int32)
+    for epoch in set(epochs.tolist()):
+        lots = np.asarray(_lots(task.key, epoch, len(task.target)))[usable]
+        order = usable[np.argsort(lots, kind="stable")]
+        rows[epochs == epoch] = order[places[epochs == epoch] % len(usable)]
+    return rows, places < len(usable)
+
+
+def forward(network: nn.Module, config: Config, params: Params, images: Array, **how: Any) -> Any:
+    """`network.apply` in the config's precision. Weights and results stay float32."""
+    low, images = jax.tree.map(lambda a: a.astype(config.precision), (params["params"], images))
+    result = network.apply(params | {"params": low}, images, **how)
+    return jax.tree.map(lambda a: a.astype(jnp.float32), result)
 
 
 def advance(
-    network: Cnn3d, config: Config, volumes: Array, turn: tuple[Task, State, tuple[Array, Array]]
-) -> State:
+    network: nn.Module, config: Config, images: Array | None, turn: Turn
+) -> tuple[State, None]:
     """Trains one replica over a range of steps: cross-entropy, augmentation, one-cycle Adam."""
-    task, state, steps = turn
-    _, order_key, augment_key = jax.random.split(task.key, 3)
-    target = jnp.asarray(task.target)
-    per_epoch = jnp.maximum(-(-(target >= 0).sum() // config.batch_size), 1)
+    task, state, steps, batches, counted = turn
+    per_epoch = jnp.maximum(-(-(task.target >= 0).sum() // config.batch_size), 1)
 
-    def loss(params: Params, step: Array) -> Array:
-        rows, counted = draw_batch(order_key, target >= 0, step, config.batch_size)
-        batch = augment(jax.random.fold_in(augment_key, step), volumes[rows])
-        logits, _ = network.apply(params, batch)
-        chosen = _log_probabilities(logits, task.classes)[jnp.arange(len(rows)), target[rows]]
-        return -jnp.where(counted, chosen, 0).mean()
+    def loss(params: Params, step: Array) -> tuple[Array, Any]:
+        key, at = jax.random.fold_in(jax.random.split(task.key, 3)[2], step), step - steps[0]
+        batch = augment(key, batches.take(images, at))
+        how = {"mutable": ["batch_stats"], "rngs": {"dropout": jax.random.fold_in(key, 1)}}
+        (logits, _), statistics = forward(network, config, params, batch, train=True, **how)
+        label = task.target[batches.rows[at]]
+        chosen = _log_probabilities(logits, task.classes)[jnp.arange(len(label)), label]
+        return -jnp.where(counted[at], chosen, 0).mean(), statistics
 
     def rate(step: Array) -> Array:
         done = jnp.float32(step) / jnp.float32(per_epoch * task.epochs)
-        return config.learning_rate * ONE_CYCLE(1000 * done)
+        return task.learning_rate * ONE_CYCLE(1000 * done)
 
-    return loop.train(loss, rate, state, steps, per_epoch)
-
-
-def initial(network: Cnn3d, key: Array) -> Params:
-    """Random weights, whose shapes depend on neither the input's size nor the method."""
-    return network.clone(method="native").init(jax.random.split(key, 3)[0], jnp.zeros((1, 1, 1, 1)))
+    return loop.train(loss, rate, state, steps, per_epoch), None
 
 
-def embed(network: Cnn3d, size: int, volumes: Array, params: Params) -> tuple[Array, Array]:
-    """Every scan's logits and features."""
-    count = len(volumes)
-    rows = jnp.minimum(jnp.arange(ceil(count / size) * size), count - 1).reshape(-1, size)
-    batches = lax.map(lambda batch: network.apply(params, volumes[batch]), rows)
-    return jax.tree.map(lambda a: a.reshape(rows.size, -1)[:count], batches)
+def initial(network: nn.Module, shape: Sequence[int], key: Array) -> Params:
+    """Random weights, which do not depend on how convolutions are computed."""
+    return network.clone(method="native").init(jax.random.split(key, 3)[0], jnp.zeros((1, *shape)))
+
+
+def embed(
+    network: nn.Module, config: Config, images: Array | None, item: tuple[Params, Batches]
+) -> tuple[Array, Array]:
+    """The logits and features of a few batches."""
+    params, batches = item
+
+    def one(step: Array) -> Any:
+        return forward(network, config, params, batches.take(images, step))
+
+    results = lax.map(one, jnp.arange(len(batches.rows)))
+    return jax.tree.map(lambda a: a.reshape(batches.rows.size, -1), results)
+
+
+def head_size(params: Params) -> int:
+    return len(params["params"]["head"]["bias"])
+
+
+def sensitivity(
+    config: Config, params: Sequence[Params], outputs: int, classes: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """From an image to how much each of its values moves the ensemble's most probable class."""
+    network = image_network(config, outputs)
+
+    def one(_: None, item: tuple[Params, Array]) -> tuple[Array, Array]:
+        logits, back = jax.vjp(
+            lambda x: forward(network, config, item[0], x[None])[0][0, :classes], item[1]
+        )
+        # Each class against the mean of all; the last of two is the first with its sign turned.
+        contrasts = (jnp.eye(classes) - 1 / classes)[: 1 if classes == 2 else classes]
+        return jax.nn.softmax(logits), lax.map(lambda c: jnp.abs(back(c)[0]), contrasts)
+
+    run = Batched(one, None, len(params))
+
+    def gradient(image: np.ndarray) -> np.ndarray:
+        scores, sizes = (np.mean(a, 0) for a in zip(*run((p, image) for p in params), strict=True))
+        return sizes[min(scores.argmax(), len(sizes) - 1)]
+
+    return gradient
 
 
 class CnnTrainer:
-    """Keeps a cohort's volumes on the devices, and fits replicas of the network to them."""
+    """Fits replicas of the network to one cohort's images, over all devices."""
 
-    def __init__(self, volumes: np.ndarray, config: Config, outputs: int, replicas: int) -> None:
-        self.config, self.voxels = config, volumes[0].size
-        network = Cnn3d(config.widths, outputs, config.conv)
+    def __init__(self, images: np.ndarray, config: Config, outputs: int, replicas: int) -> None:
+        network, memory = image_network(config, outputs), devices.memory(config.memory_gb)
+        self.config, self.feed = config, Feed(images, memory.device)
         # Optimising the random draws takes XLA forty times as long as running them.
         quickly = {"xla_backend_optimization_level": 0}
-        self._init = jax.jit(partial(initial, network), compiler_options=quickly)
-        self._advance = Batched(partial(advance, network, config), volumes, replicas)
-        forward = partial(embed, network, config.batch_size)
-        self._embed = Batched(forward, self._advance.shared, replicas)
+        self._init = jax.jit(partial(initial, network, images.shape[1:]), compiler_options=quickly)
+        side_by_side = config.side_by_side or 1
+        self._advance = Batched(
+            partial(advance, network, config), self.feed.resident, replicas, side_by_side
+        )
+        self._embed = Batched(
+            partial(embed, network, config), self._advance.shared, replicas, side_by_side
+        )
 
-    def _start(self, task: Task, body: Params | None) -> State:
-        params = self._init(task.key)
+        shapes = self._init.eval_shape(np.zeros(2, np.uint32))
+        weights = sum(prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
+        voxels = TURN_VOXELS * (1 if devices.on_cpu() else ACCELERATOR_TURNS)
+        steps = voxels // (config.batch_size * images[0].size * max(1, weights // PAPER_WEIGHTS))
+        self.stride = self.feed.steps_at_once(
+            min(steps, 512), config.batch_size, self._advance.width
+        )
+        # A waiting replica holds its weights, Adam's two moments, and the same from its start.
+        self.live = max(
+            self._advance.width, min(memory.host // (8 * 24 * weights), 8 * self._advance.width)
+        )
+
+    def _fit(self, task: Task, name: str, body: Params | None) -> Fit:
+        params = jax.device_get(self._init(task.key))
         if body is not None:
-            params = {"params": body["params"] | {"head": params["params"]["head"]}}
+            params = body | {"params": body["params"] | {"head": params["params"]["head"]}}
+        size = self.config.batch_size
+
+        def turn(state: State, steps: Steps) -> Turn:
+            rows, counted = draw_batches(task, range(steps[0], steps[0] + self.stride), size)
+            return Turn(task, state, steps, self.feed.batches(rows), counted)
+
+        steps = ceil((task.target >= 0).sum() / size) * task.epochs
         epochs = max(self.config.epochs, self.config.pretrain_epochs)
-        return jax.device_get(jax.jit(loop.start, static_argnums=1)(params, epochs))
+        return Fit(name, steps, loop.start(params, epochs), turn, task.epochs)
 
     def fit(
         self,
         tasks: Sequence[Task],
+        names: Sequence[str],
         bodies: Sequence[Params | None],
-        trained: Callable[[float], object],
-    ) -> tuple[list[Params], list[np.ndarray]]:
-        """Each replica's weights and epoch losses. `trained` is told of the epochs as they pass.
-
-        A replica starts from its body under a new head, or else at random. Replicas take short
-        turns, so that five folds keep two devices busy to the end.
-        """
-        size, count = self.config.batch_size, len(tasks)
-        states = list(map(self._start, tasks, bodies))
-        scans = [int((task.target >= 0).sum()) for task in tasks]
-        totals = [ceil(n / size) * int(task.epochs) for n, task in zip(scans, tasks, strict=True)]
-        turns = ceil(max(totals) * size * self.voxels / TURN_VOXELS)
-        for group in self._advance.groups(turns * count, at_most=count):
-            due = [divmod(ticket, count) for ticket in group]
-            work = [
-                (tasks[r], states[r], (totals[r] * t // turns, totals[r] * (t + 1) // turns))
-                for t, r in due
-            ]
-            for (_, r), state in zip(due, self._advance(work), strict=True):
-                loop.require_finite(state.losses, "CNN", "learning_rate")
-                states[r] = state
-            trained(sum(int(tasks[r].epochs) / turns for _, r in due))
-        # The loop averages over whole batches, the idle places of the last one included.
-        losses = [
-            np.asarray(state.losses)[: task.epochs] * ceil(n / size) * size / max(n, 1)
-            for state, task, n in zip(states, tasks, scans, strict=True)
-        ]
-        return [state.params for state in states], losses
+        watch: Watch,
+    ) -> list[tuple[Params, np.ndarray]]:
+        """Each replica's weights and epoch losses. It starts from its body under a new head."""
+        fits = list(map(self._fit, tasks, names, bodies))
+        done = take_turns(self._advance, fits, self.stride, watch, "learning_rate")
+        found = []
+        for task, (state, _) in zip(tasks, done, strict=True):
+            # The loop averages over whole batches, the idle places of the last one included.
+            count = (task.target >= 0).sum()
+            idle = -count % self.config.batch_size
+            found.append((state.params, state.losses[: task.epochs] * (count + idle) / count))
+        return found
 
     def embed(
         self, params: Sequence[Params], classes: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each replica's class probabilities and features, for every scan."""
-        for logits, features in self._embed(params):
-            loop.require_finite(logits, "CNN", "learning_rate")
+        count, size = len(self.feed.images), self.config.batch_size
+        turns = ceil(count / size / (2 * self.stride))
+        places = np.arange(turns * ceil(count / size / turns) * size, dtype=np.int32)
+        rows = np.minimum(places, count - 1).reshape(turns, -1, size)
+        results = self._embed((one, self.feed.batches(part)) for one in params for part in rows)
+        for _ in params:
+            logits, features = (
+                np.concatenate(a)[:count] for a in zip(*islice(results, turns), strict=True)
+            )
+            loop.require_finite(logits, "learning_rate")
             yield softmax(logits[:, :classes].astype(float), axis=1), features

@@ -1,43 +1,58 @@
 """Fits the Chebyshev GCN on one replica's population graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from ctgcn.config import Config
 from ctgcn.graphs import population
-from ctgcn.graphs.blocks import from_blocks, to_blocks
 from ctgcn.graphs.laplacian import scaled_laplacian
+from ctgcn.graphs.layout import EdgeValues
 from ctgcn.models.chebyshev import ChebyshevGcn, Propagate
-from ctgcn.training import loop
-from ctgcn.training.loop import Params
+from ctgcn.training import devices, loop, noise
+from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
+from ctgcn.training.turns import Fit, Steps, Watch, take_turns
 
 HIDDEN_SHARE = 0.3
-# Edges that an accelerator holds at once, over all its replicas.
-ACCELERATOR_EDGES = 2**26
-
-
-class Population(NamedTuple):
-    """What all replicas share. Codes are per scan; a negative one is unknown."""
-
-    stacks: Sequence[Any]
-    hospital: Any
-    patient: Any
+VALIDATION_SHARE = 0.25
+GAINS = np.linspace(0, 1, 21, dtype=np.float32)
+# Multiplications in a turn: a few seconds of one core.
+TURN_WORK = 2**36
+BYTES_PER_EDGE = 64
 
 
 class Nodes(NamedTuple):
     """One replica's view of every scan."""
 
-    key: Any
+    layout: Any
     features: Any
     scores: Any
-    target: Any  # -1 where held out
+    target: Any  # -1 unless it is a training scan
+    sends: Any  # whether others hear from it; a node that does not send affects no other
+    phenotypes: Any
+    tolerance: Any
+    prior: Any
+
+
+class Task(NamedTuple):
+    """These settings are values, not part of the program, so a sweep over them compiles once."""
+
+    key: Any
+    nodes: Nodes
+    patient: Any
+    gcn_learning_rate: Any
+    gcn_dropout: Any
+    gcn_l2: Any
+
+
+VALUES = Task._fields[3:]
 
 
 class GraphFit(NamedTuple):
@@ -47,80 +62,155 @@ class GraphFit(NamedTuple):
     losses: Any
 
 
-def similarities(people: Population, nodes: Nodes) -> tuple[list[Array], Array]:
-    """The label-free part of each stack's edges, and the kernel widths."""
-    apart = [
-        population.distances(to_blocks(nodes.features, stack), to_blocks(nodes.scores, stack))
-        for stack in people.stacks
-    ]
-    training = [to_blocks(nodes.target, stack, -1) >= 0 for stack in people.stacks]
-    sigma = population.kernel_widths(apart, training)
-    real = [jnp.less(stack, len(nodes.target)) for stack in people.stacks]
-    return [population.similarity(d, sigma, r) for d, r in zip(apart, real, strict=True)], sigma
+class Graph(NamedTuple):
+    """Everything here is by slot."""
+
+    target: Array
+    sigma: Array
+    weights: Callable[[Array], EdgeValues]  # from the labels that the graph may see
+    laplacian: Callable[[Array], Propagate]
 
 
-def hide_labels(key: Array, patient: Array, target: Array) -> tuple[Array, Array]:
-    """One epoch's labels that the graph may see, and the scans whose loss is taken.
+def _hides_labels(config: Config) -> bool:
+    return config.gcn_variant == "hidden_labels" and "labels" not in config.without
+
+
+def build_graph(config: Config, nodes: Nodes, sigma: Array | None = None) -> Graph:
+    """The kernel widths are fitted to the training scans, unless they are given."""
+    layout, without = nodes.layout, config.without
+    target, sends = layout.arrange(nodes.target, -1), layout.arrange(nodes.sends, False)
+    apart = population.distances(layout, *map(layout.arrange, (nodes.features, nodes.scores)))
+    if sigma is None:
+        sigma = population.kernel_widths(apart, population.links(layout, target >= 0, target >= 0))
+    linked = population.links(layout, layout.arrange(jnp.ones_like(nodes.sends), False), sends)
+    similar = population.similarity(apart, sigma, linked, without)
+    phenotypes, constant = layout.arrange(nodes.phenotypes), float("constant" not in without)
+    unlabelled = population.with_phenotypes(layout, similar, phenotypes, nodes.tolerance, constant)
+
+    def weights(label: Array) -> EdgeValues:
+        if config.gcn_variant == "no_labels" or "labels" in without:
+            return unlabelled
+        return population.with_labels(layout, unlabelled, similar, label)
+
+    def laplacian(label: Array) -> Propagate:
+        return scaled_laplacian(layout, weights(label), None if _hides_labels(config) else sends)
+
+    return Graph(target, sigma, weights, laplacian)
+
+
+def network(config: Config, classes: int) -> ChebyshevGcn:
+    literal, corrects = config.gcn_variant == "eq8", config.gcn_start == "scores"
+    return ChebyshevGcn(config.gcn_hidden, classes, config.gcn_order, literal, corrects)
+
+
+def _start(config: Config, nodes: Nodes) -> Array:
+    """The logits that the network adds to. It has no bias of its own to learn a prior with."""
+    if config.gcn_start == "scores":
+        return jnp.log(jnp.maximum(nodes.layout.arrange(nodes.scores), 1e-6))
+    return jnp.log(nodes.prior)[None]
+
+
+def _output(config: Config, nodes: Nodes, params: Params, *graph_and_dropout: Any) -> Any:
+    propagate, *dropout = graph_and_dropout
+    x = nodes.layout.arrange(nodes.features)
+    return network(config, len(nodes.prior)).apply(params, propagate, x, *dropout)
+
+
+def _scores(config: Config, nodes: Nodes, params: Params, graph: Graph) -> Array:
+    logits = _start(config, nodes) + _output(config, nodes, params, graph.laplacian(graph.target))
+    return nodes.layout.restore(jax.nn.softmax(logits), len(nodes.target))
+
+
+def score(config: Config, nodes: Nodes, params: Params, sigma: Array) -> Array:
+    """Every node's probabilities under trained weights."""
+    return _scores(config, nodes, params, build_graph(config, nodes, sigma))
+
+
+def averaged(config: Config, nodes: Nodes) -> Array:
+    """Each node's features as the weighted mean of its neighbours'. A lone node keeps its own."""
+    graph, layout = build_graph(config, nodes), nodes.layout
+    weights, x = graph.weights(graph.target), layout.arrange(nodes.features)
+    degree = layout.degree(weights)
+    mean = layout.multiply(weights, x) / jnp.where(degree > 0, degree, 1)
+    return layout.restore(jnp.where(degree > 0, mean, x), len(nodes.target))
+
+
+def hide_labels(salt: Array, patient: Array, target: Array, share: float) -> tuple[Array, Array]:
+    """The labels that the graph may see, and the scans whose loss is taken.
 
     A scan is scored only while its label is hidden, as a held-out scan's always is. Otherwise
     the network learns to read the label off the edges. A patient's scans hide together.
     """
-    hidden = jax.random.bernoulli(key, HIDDEN_SHARE, target.shape)[patient]
+    hidden = noise.chance(salt, patient, share)
     return jnp.where(hidden, -1, target), hidden & (target >= 0)
 
 
-def fit(config: Config, people: Population, nodes: Nodes) -> GraphFit:
-    """Builds the graph, trains on it, and scores every scan."""
+def _cross_entropy(logits: Array, target: Array, scored: Array) -> Array:
+    each = optax.softmax_cross_entropy(logits, jax.nn.one_hot(target, logits.shape[1]))
+    return jnp.where(scored, each, 0).sum() / jnp.maximum(scored.sum(dtype=jnp.float32), 1)
+
+
+def advance(config: Config, _: None, turn: tuple[Task, State, Steps]) -> tuple[State, GraphFit]:
+    """Builds the graph, trains on it over a range of epochs, and scores every scan."""
+    task, state, steps = turn
+    nodes, graph = task.nodes, build_graph(config, task.nodes)
     count, inputs = nodes.features.shape
-    network = ChebyshevGcn(
-        config.gcn_hidden, nodes.scores.shape[1], config.gcn_order, config.gcn_variant == "eq8"
-    )
-    hiding = config.gcn_variant == "hidden_labels"
-    init_key, hide_key, dropout_key = jax.random.split(nodes.key, 3)
-    similar, sigma = similarities(people, nodes)
+    node, patient = map(nodes.layout.arrange, (jnp.arange(count), task.patient))
+    salts = jax.random.bits(jax.random.fold_in(task.key, 1), (config.gcn_epochs + 1, 3))
+    start, target = _start(config, nodes), graph.target
+    if config.gcn_start == "scores":
+        target, validation = hide_labels(salts[-1, 0], patient, target, VALIDATION_SHARE)
+    whole = graph.laplacian(target)
 
-    def graph(label: Array) -> list[Propagate]:
-        blocks = [
-            population.adjacency(s, to_blocks(people.hospital, i, -1), to_blocks(label, i, -1))
-            for s, i in zip(similar, people.stacks, strict=True)
-        ]
-        return [scaled_laplacian(block, exact=not hiding) for block in blocks]
-
-    def logits(params: Params, graph: list[Propagate], keep: Array | None = None) -> Array:
-        blocks: list[Any] = []
-        for propagate, stack in zip(graph, people.stacks, strict=True):
-            dropout = (
-                None if keep is None else tuple(jnp.split(to_blocks(keep, stack), [inputs], -1))
-            )
-            blocks.append(
-                network.apply(params, propagate, to_blocks(nodes.features, stack), dropout)
-            )
-        return from_blocks(blocks, people.stacks, count)
-
-    whole = graph(jnp.full(count, -1) if config.gcn_variant == "no_labels" else nodes.target)
-
-    def loss(params: Params, epoch: Array) -> Array:
-        edges, scored = whole, nodes.target >= 0
-        if hiding:
-            key = jax.random.fold_in(hide_key, epoch)
-            visible, scored = hide_labels(key, people.patient, nodes.target)
-            edges = graph(visible)
-        kept = 1 - config.gcn_dropout
-        key = jax.random.fold_in(dropout_key, epoch)
-        keep = jax.random.bernoulli(key, kept, (count, inputs + config.gcn_hidden))
-        each = optax.softmax_cross_entropy_with_integer_labels(
-            logits(params, edges, jnp.where(keep, 1 / kept, 0)), jnp.maximum(nodes.target, 0)
+    def loss(params: Params, epoch: Array) -> tuple[Array, dict[str, Any]]:
+        propagate, scored, (hide, first, second) = whole, target >= 0, salts[epoch]
+        if _hides_labels(config):
+            visible, scored = hide_labels(hide, patient, target, HIDDEN_SHARE)
+            propagate = graph.laplacian(visible)
+        keep = (
+            noise.dropout(first, node, inputs, task.gcn_dropout),
+            noise.dropout(second, node, config.gcn_hidden, task.gcn_dropout),
         )
-        mean = jnp.where(scored, each, 0).sum() / jnp.maximum(scored.sum(dtype=jnp.float32), 1)
-        return mean + config.gcn_l2 / 2 * (params["params"]["first"] ** 2).sum()
+        logits = start + _output(config, nodes, params, propagate, keep)
+        penalty = task.gcn_l2 / 2 * (params["params"]["first"] ** 2).sum()
+        return _cross_entropy(logits, target, scored) + penalty, {}
 
-    state = loop.start(network.init(init_key, lambda x: x, nodes.features), config.gcn_epochs)
-    state = loop.train(loss, lambda _: config.gcn_learning_rate, state, (0, config.gcn_epochs))
-    return GraphFit(state.params, sigma, jax.nn.softmax(logits(state.params, whole)), state.losses)
+    state = loop.train(loss, lambda _: task.gcn_learning_rate, state, steps)
+    params = state.params
+    if config.gcn_start == "scores":
+        # Training patients that the network has not learnt from say how much of it to keep.
+        correction = _output(config, nodes, params, whole)
+        losses = jax.vmap(
+            lambda g: _cross_entropy(start + g * correction, graph.target, validation)
+        )
+        gain = jnp.asarray(GAINS)[losses(GAINS).argmin()]
+        params = {"params": params["params"] | {"second": gain * params["params"]["second"]}}
+    return state, GraphFit(params, graph.sigma, _scores(config, nodes, params, graph), state.losses)
 
 
-def fitter(config: Config, people: Population, replicas: int) -> Batched:
-    """`fit` for many replicas: one to a core on a CPU, many side by side on an accelerator."""
-    edges = sum(stack.size * stack.shape[1] for stack in people.stacks)
-    per_device = 1 if jax.default_backend() == "cpu" else ACCELERATOR_EDGES // edges
-    return Batched(partial(fit, config), people, replicas, per_device)
+def _initial(config: Config, inputs: int, classes: int, key: Array) -> Params:
+    init_key = jax.random.fold_in(key, 0)
+    return network(config, classes).init(init_key, lambda x: x, jnp.zeros((1, inputs)))
+
+
+class GcnTrainer:
+    """Fits graphs of the shapes of `like`: one to a core on a CPU, many to an accelerator."""
+
+    def __init__(self, config: Config, like: Nodes, replicas: int) -> None:
+        (count, inputs), edges = like.features.shape, like.layout.size
+        room = devices.memory(config.memory_gb).device // (2 * BYTES_PER_EDGE * edges)
+        per_device = config.side_by_side or (1 if devices.on_cpu() else room)
+        narrow = min(inputs, config.gcn_hidden)
+        work = (config.gcn_order + 1) * (edges * narrow + count * inputs * config.gcn_hidden)
+        self.config, self.stride = config, max(1, TURN_WORK // (8 * work))
+        self.run = Batched(partial(advance, config), None, replicas, per_device)
+        self._init = jax.jit(partial(_initial, config, inputs, len(like.prior)))
+
+    def fit(self, tasks: Sequence[Task], names: Sequence[str], watch: Watch) -> list[GraphFit]:
+        def fit(task: Task, name: str) -> Fit:
+            epochs = self.config.gcn_epochs
+            start = loop.start(jax.device_get(self._init(task.key)), epochs)
+            return Fit(name, epochs, start, lambda state, steps: (task, state, steps))
+
+        done = take_turns(self.run, list(map(fit, tasks, names)), self.stride, watch, VALUES[0])
+        return [result for _, result in done]

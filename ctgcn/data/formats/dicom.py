@@ -16,6 +16,8 @@ ACQUISITION = {
     "kvp": "KVP",
     "scanner_model": "ManufacturerModelName",
     "study_date": "StudyDate",
+    "sex": "PatientSex",
+    "age": "PatientAge",
 }
 SAME_PLACE_MM = 0.01
 

@@ -1,0 +1,53 @@
+"""The graph stage on a user's own features: a linear model -> reduction -> population GCN."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ctgcn.config import Config
+from ctgcn.data.cases import Cases
+from ctgcn.data.entry import Cohort
+from ctgcn.data.phantom import with_phantom_features
+from ctgcn.pipelines import study
+from ctgcn.pipelines.model import Model
+from ctgcn.pipelines.plan import Study
+from ctgcn.pipelines.results import Outcome, Result, Scored
+from ctgcn.reporting.console import Console
+
+
+def prepare(config: Config) -> None:
+    """There are no scans to prepare."""
+
+
+def _train(plan: Study, workdir: Path, console: Console) -> Outcome:
+    # JAX loads only now, so a mistake in the input is answered without waiting for it.
+    from ctgcn.pipelines import graph_stage, linear_stage
+
+    linear = linear_stage.fit(plan, workdir, console)
+    graphs = graph_stage.fit(plan, linear, workdir, console)
+    return [{"linear": first.scored} | graph for first, graph in zip(linear, graphs, strict=True)]
+
+
+def score(model: Model, cases: Cases, columns: pd.DataFrame) -> dict[str, Sequence[Scored]]:
+    """New patients, by method and replica."""
+    from ctgcn.pipelines import graph_nodes, linear_stage
+
+    linear = linear_stage.apply(model, cases)
+    return {"linear": [first.scored for first in linear]} | graph_nodes.attach(
+        model, linear, columns
+    )
+
+
+def graph_cv(
+    cohort: Cohort,
+    config: Config | None = None,
+    workdir: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Result:
+    """As `covid_cv`, for a cohort that was opened with `features`."""
+    cohort = with_phantom_features(cohort)
+    return study.run(
+        "graph_cv", cohort, config or Config(), workdir, Console(quiet), prepare, _train
+    )

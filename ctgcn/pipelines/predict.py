@@ -1,0 +1,165 @@
+"""`predict`: scores new patients with the ensemble of a study's fold models."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctgcn.config import SALIENCY_MAPS
+from ctgcn.data import checks
+from ctgcn.data.cases import Cases
+from ctgcn.data.cohort import open_cohort
+from ctgcn.data.columns import known_columns
+from ctgcn.data.entry import Cohort
+from ctgcn.errors import InputError, listing
+from ctgcn.pipelines import inputs, results
+from ctgcn.pipelines.model import Model, open_model
+from ctgcn.pipelines.results import Result, Scored
+from ctgcn.pipelines.workdir import claim, describe_run, digest
+from ctgcn.reporting import cohort as description
+from ctgcn.reporting import store
+from ctgcn.reporting.console import Console
+
+SEEN = "the model was trained on this patient or image"
+PRINTED_SCANS = 20
+
+
+def _require_fit(model: Model, cohort: Cohort) -> None:
+    if model.config.methods == ("metadata",):
+        raise InputError(f"{model.folder} holds no network: it was run with --methods=metadata.")
+    if foreign := {entry.label for entry in cohort.entries} - {"", *model.classes}:
+        raise InputError(
+            f"The model knows the classes {', '.join(model.classes)}, but not "
+            f"{', '.join(sorted(foreign)[:10])}. Rename or pick them with --classes."
+        )
+    if model.index["features"] and cohort.feature_names:
+        model.feature_order(cohort.feature_names)
+
+
+def _set_aside(model: Model, cases: Cases) -> tuple[Cases, np.ndarray, list[str]]:
+    """The scans to report, and warnings. A labelled scan that the model has seen is left out."""
+    seen, scans = model.has_seen(cases), cases.table
+    refused, warnings = seen & (scans.label != "").to_numpy(), []
+    if refused.any() and refused.sum() == (scans.label != "").sum():
+        raise InputError(
+            "The model was trained on the patient or image of every labelled scan, so they cannot "
+            f"validate it:{listing(scans.id[refused], 5)}\nIf these are other people with the same "
+            "ids, give them other ids in a manifest's patient column."
+        )
+    if refused.any():
+        left_out = (*cases.cohort.left_out, *((name, SEEN) for name in scans.id[refused]))
+        cases = replace(cases, cohort=replace(cases.cohort, left_out=left_out))
+        warnings.append(
+            f"Not scored or counted, because {SEEN}: {checks.count(refused.sum(), 'scan')}."
+        )
+    if (seen & ~refused).any():
+        warnings.append(
+            f"For {checks.count((seen & ~refused).sum(), 'scan')}, {SEEN}: its score is too good."
+        )
+    if model.index["synthetic"] and not cases.cohort.synthetic:
+        warnings.append(
+            "The model was trained on synthetic phantoms: its scores mean nothing here."
+        )
+    if "hounsfield" in scans and (
+        odd := (~scans.hounsfield.isin(model.index.get("hounsfield", [True, False]))).sum()
+    ):
+        warnings.append(
+            f"The values of {checks.count(odd, 'scan')} are not on the training scans' scale."
+        )
+    return cases, ~refused, warnings
+
+
+def _ensemble(replicas: Sequence[Scored]) -> Scored:
+    """The mean probabilities. A scan is marked if no replica could place it in its graph."""
+    marks = [one.fallback for one in replicas if one.fallback is not None]
+    return Scored(
+        np.mean([one.scores for one in replicas], 0), {}, np.all(marks, 0) if marks else None
+    )
+
+
+def _print_scores(rows: pd.DataFrame, synthetic: bool, console: Console) -> None:
+    shown = rows[rows.index.isin(rows.index.unique()[:PRINTED_SCANS])].sort_index(kind="stable")
+    shown = shown.drop(columns=["patient", "seed", "fold", "label"]).round(3)
+    console.say(f"\n{'SYNTHETIC scores' if synthetic else 'Scores'}. For research, not diagnosis.")
+    console.table([list(shown), *shown.to_numpy().tolist()])
+    if len(shown) < len(rows):
+        console.say("predictions.csv has the rest.")
+
+
+def predict(
+    model: str | os.PathLike[str],
+    data: Cohort | str | os.PathLike[str],
+    workdir: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    saliency: int = SALIENCY_MAPS,
+    **options: Any,
+) -> Result:
+    """Scores one scan, a folder or a manifest. With labels it is an external validation.
+
+    Args:
+        model: a study's workdir, or the model folder from it.
+        data: the scans, or a cohort. `options` are those of `open_cohort`.
+        saliency: for how many of the first scans to draw and save a map.
+    """
+    saved, console = open_model(model), Console(quiet)
+    cohort = (
+        data
+        if isinstance(data, Cohort)
+        else open_cohort(data, known_classes=saved.classes, **options)
+    )
+    _require_fit(saved, cohort)
+    experiment = import_module(f"ctgcn.pipelines.{saved.index['experiment']}")
+    cases = inputs.read(cohort, experiment.prepare(saved.config), console)
+    checks.require_usable(cases)
+    cases, reported, warnings = _set_aside(saved, cases)
+    scans, columns, summary = cases.table, known_columns(cases), description.summarise(cases)
+    summary["warnings"] += warnings
+    description.announce(cases, summary, console)
+
+    settings = {
+        "model": digest(saved.index["salt"])[:16],
+        "saliency": saliency,
+        "specificity": saved.config.specificity,
+    }
+    record: dict[str, Any] = describe_run("predict", settings, cases, columns) | {
+        **{name: saved.index[name] for name in ("classes", "positive")},
+        "synthetic": cohort.synthetic or saved.index["synthetic"],
+        "model": {name: saved.index[name] for name in ("experiment", "settings", "versions")}
+        | {"replicas": len(saved.replicas), "scans": saved.size},
+        "remarks": [],
+    }
+    with claim(workdir, cohort.name if cohort.entries[0].row else "scans", record) as folder:
+        if not results.is_finished(folder):
+            from ctgcn.pipelines import scoring  # slow to load
+            from ctgcn.training import devices
+
+            devices.start()
+            description.save(cases, summary, folder)
+            prior = np.mean(list(map(saved.prior, saved.replicas)), 0)
+            cells = {"seed": saved.config.seed, "fold": "ensemble"}
+            rows = pd.concat(
+                scoring.prediction_rows(
+                    scans,
+                    saved.classes,
+                    _ensemble(each),
+                    prior,
+                    **cells,
+                    method=method,
+                    label=scans.label,
+                )[reported]
+                for method, each in experiment.score(saved, cases, columns).items()
+            )
+            remarks = scoring.save_predictions(folder, rows)
+            if cases.preparation and saliency:
+                shown = np.flatnonzero(reported)[:saliency]
+                remarks += experiment.explain(saved, cases, shown, folder)
+            if (labelled := rows[rows.label != ""]).empty:
+                store.write_json(folder / "analysis.json", {"remarks": remarks})
+                _print_scores(rows, record["synthetic"], console)
+            else:
+                scoring.save_evaluation(folder, cases, columns, labelled, record, remarks)
+        return results.present(folder, console)

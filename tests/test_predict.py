@@ -1,0 +1,190 @@
+import json
+import shutil
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import ctgcn
+from ctgcn import Config, InputError, cli, covid_cv, open_cohort, predict
+from ctgcn.imaging.resample import from_network_grid, network_input
+from ctgcn.models.cnn3d import Cnn3d
+from ctgcn.pipelines import graph_nodes
+from ctgcn.training.cnn import sensitivity
+from tests import writers
+from tests.writers import TINY_CONFIG, anatomy, write_cohort, write_manifest, write_nifti
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("cohort")
+
+
+@pytest.fixture(scope="module")
+def rows(folder):
+    rows = write_cohort(folder, patients=24)
+    return [
+        row | {"path": str(folder / row["path"]), "split": "train" if k < 36 else "test"}
+        for k, row in enumerate(rows)
+    ]
+
+
+@pytest.fixture(scope="module")
+def study(folder, rows):
+    cohort = open_cohort(write_manifest(folder / "manifest.csv", rows))
+    return covid_cv(cohort, replace(TINY_CONFIG, split="column", seeds=2), folder / "run")
+
+
+@pytest.fixture
+def scored(study, tmp_path):
+    """From the model folder alone, in another place."""
+    shutil.copytree(study.workdir / "model", tmp_path / "moved")
+
+    def run(data, saliency=0):
+        if isinstance(data, list):
+            data = write_manifest(tmp_path / "new.csv", data)
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        return predict(tmp_path / "moved", data, tmp_path / "out", saliency=saliency)
+
+    return run
+
+
+def by_id(result, method):
+    return result.predictions.query("method == @method").groupby("id").p_covid.mean()
+
+
+def test_new_patients_get_the_studys_one_at_a_time_scores_whoever_is_beside_them(
+    study, scored, rows
+):
+    assert set(study.predictions.id) == {row["path"] for row in rows[36:]}
+    found = scored(rows[36:])
+    assert list(found.predictions) == list(study.predictions)
+    for method, reported in (("cnn", "cnn"), ("gcn", "gcn_inductive")):
+        np.testing.assert_allclose(by_id(found, method), by_id(study, reported), atol=1e-5)
+        own = found.predictions.query("method == @method")
+        assert found.metrics[method]["auc"]["value"] == roc_auc_score(
+            own.label == "covid", own.p_covid
+        )
+    assert "External validation" in (found.workdir / "report.html").read_text()
+    alone = scored([{k: v for k, v in rows[41].items() if k != "label"}])
+    assert not alone.metrics
+    assert by_id(alone, "gcn").item() == pytest.approx(
+        by_id(found, "gcn")[rows[41]["path"]], abs=1e-5
+    )
+
+
+def test_an_unseen_vendor_keeps_the_cnns_score_and_is_marked(scored, rows):
+    found = scored([rows[36] | {"vendor": "Canon"}, *rows[37:]])
+    same = by_id(found, "gcn") == by_id(found, "cnn")
+    marked = found.predictions.query("fallback != ''")
+    assert list(same.index[same]) == list(marked.id) == [rows[36]["path"]]
+
+
+def test_patients_and_images_that_were_trained_on_are_not_counted(scored, rows, tmp_path):
+    original = nib.load(rows[2]["path"]).get_fdata()
+    copies = [
+        rows[36] | {"patient": rows[0]["patient"].lower()},
+        rows[1] | {"patient": "renamed"},
+        rows[2]
+        | {"patient": "rescaled", "path": write_nifti(tmp_path / "a.nii", original[::-1] + 1024)},
+        rows[38] | {"patient": "rescaled"},
+    ]
+    found = scored(copies + rows[40:])
+    assert set(found.predictions.id) == {row["path"] for row in rows[40:]}
+    assert len(pd.read_csv(found.workdir / "excluded.csv")) == 4
+    assert "Not scored or counted" in (found.workdir / "report.html").read_text()
+    with pytest.raises(InputError, match="trained on the patient or image of every"):
+        scored(copies)
+    with pytest.raises(InputError, match="but not flu"):
+        scored([rows[36] | {"label": "flu"}])
+
+
+def test_files_and_folders_need_no_manifest(scored, tmp_path):
+    voxels = anatomy(100)
+    write_nifti(tmp_path / "loose/a.nii", voxels)
+    writers.write_dicom(tmp_path / "loose/b", voxels, PatientID="MRN77777")
+    writers.write_pictures(tmp_path / "slices", writers.windowed(voxels))
+    write_nifti(tmp_path / "sorted/Normal/c.nii", voxels)
+    both = scored(tmp_path / "loose")
+    assert dict(by_id(both, "cnn")) == pytest.approx(
+        dict.fromkeys(("a.nii", "b"), by_id(both, "cnn")["b"])
+    )
+    assert b"MRN77777" not in writers.everything_in(
+        both.workdir / "report.html", both.workdir / "tables"
+    )
+    for name in ("loose/a.nii", "loose/b", "slices"):
+        assert len(by_id(scored(tmp_path / name), "cnn")) == 1
+    assert scored(tmp_path / "sorted").metrics["cnn"].keys() == {"accuracy", "specificity", "brier"}
+
+
+def test_saliency_is_saved_on_the_files_own_grid(scored, tmp_path):
+    upright = nib.Nifti1Image(anatomy(101), writers.AFFINE)
+    turned = upright.as_reoriented([[2, -1], [0, 1], [1, -1]])
+    (tmp_path / "new").mkdir()
+    for name, image in (("a.nii", upright), ("b.nii", turned)):
+        nib.save(image, tmp_path / "new" / name)
+    found = scored(tmp_path / "new", saliency=2)
+    first, second = (nib.load(found.workdir / f"saliency/scan-{n}.nii.gz") for n in (1, 2))
+    assert second.shape == turned.shape != upright.shape
+    np.testing.assert_allclose(second.affine, turned.affine, atol=1e-4)
+    np.testing.assert_array_equal(nib.as_closest_canonical(second).get_fdata(), first.get_fdata())
+    assert 0.5 < first.get_fdata().max() <= 1.001
+    assert (found.workdir / "figures/saliency.png").exists()
+
+
+def test_saliency_is_the_gradient_of_the_log_odds(study):
+    params = [replica["cnn"] for replica in ctgcn.load_model(study.workdir)["replicas"].values()]
+    volume, network = (
+        np.random.default_rng(0).standard_normal((8, 8, 4), "f"),
+        Cnn3d((6, 8), 2, "native"),
+    )
+    odds = jax.jit(jax.grad(lambda x, p: network.apply(p, x[None])[0][0] @ np.float32([0.5, -0.5])))
+    found = sensitivity(TINY_CONFIG.resolve("covid_cv"), params, 2, 2)(volume)
+    np.testing.assert_allclose(found, np.mean([abs(odds(volume, p)) for p in params], 0), atol=1e-4)
+
+
+@pytest.mark.parametrize("shear", [0, 0.4])
+def test_the_way_back_from_the_networks_grid_finds_the_same_place(shear):
+    voxels = np.exp(-((np.indices((40, 36, 30)).T - [12, 22, 9]) ** 2).sum(-1).T / 18)
+    affine = writers.AFFINE + shear * np.outer([0, 1, 0, 0], [0, 0, 1, 0])
+    back = from_network_grid(
+        network_input(voxels, affine, False, (24, 24, 20)), affine, voxels.shape
+    )
+    assert np.corrcoef(back.ravel(), voxels.ravel())[0, 1] > 0.98
+
+
+def test_a_workdir_of_format_1_opens_whole(tmp_path, capsys, monkeypatch):
+    with tarfile.open(Path(__file__).parent / "stored/format1.tar.xz") as archive:
+        archive.extractall(old := tmp_path / "old", filter="data")
+    settings = json.loads((old / "config.json").read_text())["settings"]
+    config = Config(**{name: value for name, value in settings.items() if name != "methods"})
+    (old / "report.html").unlink()
+    again = covid_cv(ctgcn.phantom_cohort(40), config, old)
+    assert "finished before" in capsys.readouterr().out
+    assert again.metrics == json.loads((old / "metrics.json").read_text())
+    assert "cross-validation" in (old / "report.html").read_text().lower()
+    assert ctgcn.compare(old, old, tmp_path / "same").differences[0]["metrics"]["auc"]["high"] == 0
+
+    # With one fold's model alone, that fold's patients are new, and their scores are on record.
+    index = json.loads((old / "model/model.json").read_text())
+    del index["replicas"]["seed0-fold1"]
+    (old / "model/model.json").write_text(json.dumps(index))
+    manifest = ctgcn.write_phantom(tmp_path / "scans", 40)
+    make = graph_nodes.make_nodes  # on record, they also heard from each other
+    monkeypatch.setattr(graph_nodes, "make_nodes", lambda *a: make(*a[:3], a[0].any(1), *a[4:]))
+    flags = [f"--model={old}", f"--data={manifest}", f"--workdir={tmp_path}/new", "--saliency=0"]
+    assert cli.main(["--experiment=predict", *flags]) == 0
+    found, stored = (
+        pd.read_csv(tmp_path / "new/predictions.csv"),
+        again.predictions.query("fold == '0'"),
+    )
+    for method in ("cnn", "gcn"):
+        rows, expected = (table[table.method == method].reset_index() for table in (found, stored))
+        assert list(rows.id) == list(expected.id)
+        np.testing.assert_allclose(rows.p_covid, expected.p_covid, atol=1e-3)
