@@ -32,10 +32,15 @@ def ridge_rfe(x: np.ndarray, label: np.ndarray, keep: int) -> np.ndarray:
     return np.flatnonzero(left)
 
 
+def standardisation(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation. A constant column keeps its scale."""
+    mean, deviation = x.mean(0), x.std(0)
+    return mean, np.where(deviation > 1e-6 * np.abs(mean), deviation, 1)
+
+
 def select(features: np.ndarray, target: np.ndarray, keep: int) -> Selection:
     """Standardises and eliminates, from the rows whose `target` is not negative."""
     x = features[target >= 0].astype(np.float64)
-    mean, deviation = x.mean(0), x.std(0)
-    scale = np.where(deviation > 1e-6 * np.abs(mean), deviation, 1)
+    mean, scale = standardisation(x)
     columns = ridge_rfe((x - mean) / scale, target[target >= 0], keep)
     return Selection(columns, mean[columns], scale[columns])

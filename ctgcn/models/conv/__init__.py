@@ -7,10 +7,35 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array, lax
 
-from ctgcn.models.conv import patches, windows, winograd
+from ctgcn.models.conv import patches, sliding, windows, winograd
 from ctgcn.models.conv.pooling import max_pool
 
 Padding = str | int | Sequence[tuple[int, int]]
+# In 2D, Winograd needs this many pixels in the batch to repay the transform of its kernel, and
+# this many multiplications to repay the second that it takes to compile.
+LEAST_PIXELS, LEAST_PRODUCTS = 768, 2e8
+
+
+def _window(
+    sizes: tuple[int, ...], widths: tuple[int, ...], steps: tuple[int, ...], padding: Padding
+) -> sliding.Window:
+    if isinstance(padding, str):
+        padding = lax.padtype_to_pads(sizes, widths, steps, padding)
+    elif isinstance(padding, int):
+        padding = [(padding, padding)] * len(sizes)
+    return sliding.Window(sizes, widths, steps, tuple((int(a), int(b)) for a, b in padding))
+
+
+def _left_to_xla(method: str) -> bool:
+    return method == "native" or (method == "auto" and jax.default_backend() != "cpu")
+
+
+def sliding_max(x: Array, width: int, stride: int, padding: Padding, method: str = "auto") -> Array:
+    """A 2D max-pool whose windows may overlap. The arguments are as for `conv`."""
+    window = _window(x.shape[1:-1], (width, width), (stride, stride), padding)
+    if _left_to_xla(method):
+        return nn.max_pool(x, window.widths, window.stride, window.borders)
+    return sliding.largest(x, window)
 
 
 def conv(
@@ -42,27 +67,41 @@ def conv(
     if len(widths) != rank or x.shape[-1] != groups * kernel.shape[-2] or kernel.shape[-1] % groups:
         raise ValueError(f"kernel {kernel.shape} in {groups} groups does not fit input {x.shape}")
     steps = (stride,) * rank if isinstance(stride, int) else tuple(stride)
-    if isinstance(padding, str):
-        padding = lax.padtype_to_pads(sizes, widths, steps, padding)
-    elif isinstance(padding, int):
-        padding = [(padding, padding)] * rank
-    borders = [(int(low), int(high)) for low, high in padding]
-
-    strided_2d = rank == 2 and groups == 1 and max(steps) > 1  # XLA's CPU code is good at these
-    if method == "native" or (method == "auto" and (jax.default_backend() != "cpu" or strided_2d)):
-        axes = "DHW"[-rank:]
-        layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
-        y = lax.conv_general_dilated(x, kernel, steps, borders, None, None, layout, groups)
-        return nn.max_pool(y, (2,) * rank, (2,) * rank, "SAME") if pool else y
+    window = _window(sizes, widths, steps, padding)
+    borders = window.borders
 
     plain = groups == 1 and {*widths} == {3} and {*steps} == {1} and {*borders} == {(1, 1)}
+    pointwise = groups == 1 and {*widths, *steps} == {1} and {*borders} == {(0, 0)}
     few_channels = x.shape[-1] <= 4
-    if plain and few_channels and pool and not any(size % 2 for size in sizes):
-        return windows.convolve_and_pool(x, kernel)
+    by_windows = plain and few_channels and pool and not any(size % 2 for size in sizes)
     # Below four voxels a tile is mostly padding; half precision cannot carry the transforms.
-    if plain and not few_channels and min(sizes) >= 4 and jnp.finfo(x.dtype).bits >= 32:
+    by_winograd = plain and not few_channels and min(sizes) >= 4 and jnp.finfo(x.dtype).bits >= 32
+    # In 2D without groups, XLA's CPU code beats a product over patches.
+    xla_is_good = method == "auto" and rank == 2 and groups == 1
+    if xla_is_good and by_winograd:
+        pixels = x.size // x.shape[-1]
+        by_winograd = pixels >= LEAST_PIXELS and (pool or pixels * kernel.size >= LEAST_PRODUCTS)
+
+    def native() -> Array:
+        axes = "DHW"[-rank:]
+        layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
+        return lax.conv_general_dilated(x, kernel, steps, borders, None, None, layout, groups)
+
+    if _left_to_xla(method):
+        return nn.max_pool(native(), (2,) * rank, (2,) * rank, "SAME") if pool else native()
+    if by_windows:
+        return windows.convolve_and_pool(x, kernel)
+    if by_winograd:
         return winograd.convolve(x, kernel, pool)
-    y = patches.convolve(x, kernel, steps, borders, groups)
+    if pointwise:
+        y = x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])
+        y = y.reshape(*x.shape[:-1], -1)
+    elif xla_is_good:
+        y = native()
+    elif rank == 2 and groups == x.shape[-1] == kernel.shape[-1]:
+        y = sliding.depthwise(x, kernel[:, :, 0], window)
+    else:
+        y = patches.convolve(x, kernel, steps, borders, groups)
     return max_pool(y) if pool else y
 
 
@@ -77,12 +116,13 @@ class Conv(nn.Module):
     pool: bool = False
     method: str = "auto"
     use_bias: bool = True
+    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         widths = (self.width,) * (x.ndim - 2) if isinstance(self.width, int) else self.width
         shape = (*widths, x.shape[-1] // self.groups, self.features)
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        kernel = self.param("kernel", self.kernel_init, shape)
         y = conv(
             x,
             kernel,

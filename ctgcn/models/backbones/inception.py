@@ -1,0 +1,84 @@
+"""Inception-v3 (Szegedy et al. 2016), without its auxiliary classifier."""
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from ctgcn.models.backbones.layers import Layers
+from ctgcn.models.conv import conv
+
+Step = tuple[int, int | tuple[int, int]]  # channels and kernel widths
+ROW, COLUMN = (1, 7), (7, 1)
+
+
+def _chain(layers: Layers, x: Array, name: str, *steps: Step, halve: bool = False) -> Array:
+    for number, step in enumerate(steps, 1):
+        options = {"stride": 2, "padding": 0} if halve and number == len(steps) else {}
+        x = layers.unit(x, f"{name}_{number}" if len(steps) > 1 else name, *step, **options)
+    return x
+
+
+def _join(
+    layers: Layers, x: Array, name: str, plain: int, middle: list[Array], pooled: int
+) -> Array:
+    """The `middle` branches between the two that every block has."""
+    # The average pool commutes with the 1x1 convolution, and has fewer channels after it.
+    y = layers.conv(x, f"{name}.branch_pool.conv", pooled, 1)
+    y = conv(y, jnp.full((3, 3, 1, pooled), 1 / 9, y.dtype), groups=pooled, method=layers.method)
+    y = nn.relu(layers.norm(y, f"{name}.branch_pool.bn"))
+    return jnp.concatenate([layers.unit(x, f"{name}.branch1x1", plain, 1), *middle, y], -1)
+
+
+def _fine(layers: Layers, x: Array, name: str, pooled: int) -> Array:
+    middle = [
+        _chain(layers, x, f"{name}.branch5x5", (48, 1), (64, 5)),
+        _chain(layers, x, f"{name}.branch3x3dbl", (64, 1), (96, 3), (96, 3)),
+    ]
+    return _join(layers, x, name, 64, middle, pooled)
+
+
+def _medium(layers: Layers, x: Array, name: str, c: int) -> Array:
+    twice: list[Step] = [(c, 1), (c, COLUMN), (c, ROW), (c, COLUMN), (192, ROW)]
+    middle = [
+        _chain(layers, x, f"{name}.branch7x7", (c, 1), (c, ROW), (192, COLUMN)),
+        _chain(layers, x, f"{name}.branch7x7dbl", *twice),
+    ]
+    return _join(layers, x, name, 192, middle, 192)
+
+
+def _coarse(layers: Layers, x: Array, name: str) -> Array:
+    forks = {
+        "branch3x3_2": layers.unit(x, f"{name}.branch3x3_1", 384, 1),
+        "branch3x3dbl_3": _chain(layers, x, f"{name}.branch3x3dbl", (448, 1), (384, 3)),
+    }
+    middle = [
+        layers.unit(y, f"{name}.{fork}{side}", 384, width)
+        for fork, y in forks.items()
+        for side, width in (("a", (1, 3)), ("b", (3, 1)))
+    ]
+    return _join(layers, x, name, 320, middle, 192)
+
+
+def _halve(layers: Layers, x: Array, name: str, **chains: list[Step]) -> Array:
+    branches = [
+        _chain(layers, x, f"{name}.{key}", *steps, halve=True) for key, steps in chains.items()
+    ]
+    return jnp.concatenate([*branches, layers.max_pool(x)], -1)
+
+
+def inception_v3(layers: Layers, x: Array) -> Array:
+    x = layers.unit(x, "Conv2d_1a_3x3", 32, 3, stride=2, padding=0)
+    x = layers.unit(x, "Conv2d_2a_3x3", 32, 3, padding=0)
+    x = layers.max_pool(layers.unit(x, "Conv2d_2b_3x3", 64, 3))
+    x = layers.unit(x, "Conv2d_3b_1x1", 80, 1)
+    x = layers.max_pool(layers.unit(x, "Conv2d_4a_3x3", 192, 3, padding=0))
+    for letter, pooled in zip("bcd", (32, 64, 64), strict=True):
+        x = _fine(layers, x, f"Mixed_5{letter}", pooled)
+    x = _halve(
+        layers, x, "Mixed_6a", branch3x3=[(384, 3)], branch3x3dbl=[(64, 1), (96, 3), (96, 3)]
+    )
+    for letter, channels in zip("bcde", (128, 160, 160, 192), strict=True):
+        x = _medium(layers, x, f"Mixed_6{letter}", channels)
+    long: list[Step] = [(192, 1), (192, ROW), (192, COLUMN), (192, 3)]
+    x = _halve(layers, x, "Mixed_7a", branch3x3=[(192, 1), (320, 3)], branch7x7x3=long)
+    return _coarse(layers, _coarse(layers, x, "Mixed_7b"), "Mixed_7c").mean((1, 2))

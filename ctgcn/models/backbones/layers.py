@@ -1,0 +1,64 @@
+"""The pieces that the 2D networks share. Layers are named as PyTorch's weight files name them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from ctgcn.models.conv import Conv, Padding, sliding_max
+
+# He's scale keeps the signal alive through VGG, which has no normalisation.
+INITIAL = nn.initializers.he_uniform()
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Adds layers to the module that is being called."""
+
+    method: str
+    train: bool
+    epsilon: float
+
+    def conv(
+        self, x: Array, name: str, features: int, width: int | tuple[int, int], **options: Any
+    ) -> Array:
+        """Without a bias, and with a border of half the width whatever the stride, as in PyTorch."""
+        widths = (width, width) if isinstance(width, int) else width
+        options = {"padding": tuple((w // 2, w // 2) for w in widths), "use_bias": False} | options
+        return Conv(
+            features, widths, method=self.method, kernel_init=INITIAL, name=name, **options
+        )(x)
+
+    def norm(self, x: Array, name: str) -> Array:
+        return nn.BatchNorm(not self.train, momentum=0.9, epsilon=self.epsilon, name=name)(x)
+
+    def unit(
+        self, x: Array, name: str, features: int, width: int | tuple[int, int], **options: Any
+    ) -> Array:
+        """Convolution, batch normalisation and ReLU."""
+        return nn.relu(
+            self.norm(self.conv(x, f"{name}.conv", features, width, **options), f"{name}.bn")
+        )
+
+    def dense(self, x: Array, name: str, features: int) -> Array:
+        """A hidden layer with its ReLU."""
+        return nn.relu(nn.Dense(features, kernel_init=INITIAL, name=name)(x))
+
+    def max_pool(self, x: Array, stride: int = 2, padding: Padding = 0) -> Array:
+        """Over 3x3 windows."""
+        return sliding_max(x, 3, stride, padding, self.method)
+
+
+def flatten(x: Array, grid: tuple[int, int]) -> Array:
+    """PyTorch's adaptive average pool to `grid`, then one row an image, in its order of values."""
+    for axis, cells in enumerate(grid, 1):
+        size = x.shape[axis]
+        if size != cells:
+            cell, pixel = np.ogrid[:cells, :size]
+            inside = (cell * size // cells <= pixel) & (pixel * cells < (cell + 1) * size)
+            shares = jnp.asarray(inside / inside.sum(1, keepdims=True), x.dtype)
+            x = jnp.moveaxis(jnp.tensordot(shares, x, (1, axis)), 0, axis)
+    return x.transpose(0, 3, 1, 2).reshape(len(x), -1)

@@ -1,0 +1,137 @@
+"""Depthwise convolution and overlapping max-pooling of 2D images, as sums over shifted views.
+
+Each is an element-wise loop with the channels innermost. The gradients are written as gathers:
+XLA's own are scatters and interior pads, which a CPU runs one element at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import prod
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ctgcn.models.conv.stages import unfused
+
+
+class Window(NamedTuple):
+    """How a window slides over images of `sizes`."""
+
+    sizes: tuple[int, ...]
+    widths: tuple[int, ...]
+    stride: tuple[int, ...]
+    borders: tuple[tuple[int, int], ...]
+
+    def views(self, padded: Array) -> list[Array]:
+        """For each tap, the pixel that it meets at each output."""
+        n, height, width, channels = padded.shape
+        rows, columns = height - self.widths[0] + 1, width - self.widths[1] + 1
+        return [
+            lax.slice(
+                padded, (0, i, j, 0), (n, i + rows, j + columns, channels), (1, *self.stride, 1)
+            )
+            for i, j in np.ndindex(*self.widths)
+        ]
+
+    def gather(self, term: Callable[..., Array], table: Array, *outputs: Array) -> Array:
+        """For each pixel, the sum of `term(entry, *values)` over the outputs that it feeds.
+
+        `entry` is from `table`, (*widths, channels or 1), at the tap that joins the two, and is
+        zero where there is none. `values` are those of `outputs`.
+        """
+        (down, across), ((top, _), (left, _)) = self.stride, self.borders
+        # The image is cut into cells of one step each; a window covers `tall` x `wide` cells.
+        tall, wide = -(-self.widths[0] // down), -(-self.widths[1] // across)
+        rows, columns = -(-(top + self.sizes[0]) // down), -(-(left + self.sizes[1]) // across)
+        spare = [(0, tall * down - self.widths[0]), (0, wide * across - self.widths[1])]
+        table = _pad(table[None], spare).reshape(tall, down, wide, across, -1)
+        n, height, width, channels = outputs[0].shape
+        edges = [(tall - 1, rows - height), (wide - 1, columns - width)]
+
+        def total(table: Array, *padded: Array) -> Array:
+            terms = [
+                term(
+                    table[None, None, tall - 1 - i, :, None, wide - 1 - j],
+                    *(p[:, i : i + rows, None, j : j + columns, None] for p in padded),
+                )
+                for i, j in np.ndindex(tall, wide)
+            ]
+            return reduce(jnp.add, terms)
+
+        cells = unfused(total, table, *(_pad(output, edges) for output in outputs))
+        image = cells.reshape(n, rows * down, columns * across, channels)
+        return image[:, top : top + self.sizes[0], left : left + self.sizes[1]]
+
+
+def _pad(x: Array, borders: Sequence[tuple[int, int]], fill: float = 0) -> Array:
+    edges = [(low, high, 0) for low, high in ((0, 0), *borders, (0, 0))]
+    return lax.pad(x, jnp.asarray(fill, x.dtype), edges)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def depthwise(x: Array, kernel: Array, window: Window) -> Array:
+    """Each channel with its own filter. `kernel` is (*widths, channels)."""
+    return _depthwise_forward(x, kernel, window)[0]
+
+
+def _depthwise_forward(
+    x: Array, kernel: Array, window: Window
+) -> tuple[Array, tuple[Array, Array]]:
+    def weigh(padded: Array, kernel: Array) -> Array:
+        taps = kernel.reshape(-1, 1, 1, 1, kernel.shape[-1])
+        return reduce(jnp.add, (v * taps[i] for i, v in enumerate(window.views(padded))))
+
+    padded = _pad(x, window.borders)
+    return unfused(weigh, padded, kernel), (padded, kernel)
+
+
+def _depthwise_backward(
+    window: Window, saved: tuple[Array, Array], g: Array
+) -> tuple[Array, Array]:
+    padded, kernel = saved
+    n, rows, columns, channels = g.shape
+
+    # Row by row, so that the running sums stay in the cache: ten times faster than a reduction.
+    def add_row(index: Array, sums: list[Array]) -> list[Array]:
+        image, row = index // rows, index % rows
+        start = (image, row * window.stride[0], 0, 0)
+        strip = lax.dynamic_slice(padded, start, (1, window.widths[0], *padded.shape[2:]))
+        line = lax.dynamic_slice(g, (image, row, 0, 0), (1, 1, columns, channels))
+        return [total + view * line for total, view in zip(sums, window.views(strip), strict=True)]
+
+    zeros = [jnp.zeros((1, 1, columns, channels), jnp.promote_types(g.dtype, jnp.float32))]
+    sums = lax.fori_loop(0, n * rows, add_row, zeros * prod(window.widths))
+    to_kernel = jnp.stack(sums).sum((1, 2, 3)).reshape(kernel.shape).astype(kernel.dtype)
+    return window.gather(jnp.multiply, kernel, g), to_kernel
+
+
+depthwise.defvjp(_depthwise_forward, _depthwise_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def largest(x: Array, window: Window) -> Array:
+    """Each window's maximum. Like PyTorch, a tie's gradient goes to the first."""
+    padded = _pad(x, window.borders, -np.inf)
+    return unfused(lambda v: reduce(jnp.maximum, window.views(v)), padded)
+
+
+def _largest_forward(x: Array, window: Window) -> tuple[Array, Array]:
+    def first_equal(padded: Array, best: Array) -> Array:
+        winner = jnp.zeros(best.shape, jnp.int32)
+        for number, view in reversed(list(enumerate(window.views(padded), 1))):
+            winner = jnp.where(view == best, number, winner)
+        return winner.astype(jnp.int8)
+
+    best = largest(x, window)
+    return best, unfused(first_equal, _pad(x, window.borders, -np.inf), best)
+
+
+def _largest_backward(window: Window, winner: Array, g: Array) -> tuple[Array]:
+    numbers = jnp.arange(1, prod(window.widths) + 1, dtype=jnp.int8).reshape(*window.widths, 1)
+    return (window.gather(lambda tap, won, g: jnp.where(tap == won, g, 0), numbers, winner, g),)
+
+
+largest.defvjp(_largest_forward, _largest_backward)

@@ -1,0 +1,74 @@
+"""Pretrained weights for a backbone, from the Hugging Face hub or a safetensors file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from ctgcn.errors import InputError
+from ctgcn.models.backbones import architecture
+from ctgcn.models.backbones.weights import from_torch
+
+HUB_FILE = "model.safetensors"
+OWN_FILE = (
+    "name a .safetensors file of timm's or torchvision's model, as written by "
+    "safetensors.torch.save_file(model.state_dict(), path)"
+)
+
+
+def _download(repository: str) -> Path:
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, HUB_FILE))
+    # The client's errors share no base class, and those of its HTTP library vary by version.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(
+            f"Cannot get {HUB_FILE} of {repository!r} from the Hugging Face hub: {cause}\n"
+            f"Check the name and the connection, or {OWN_FILE}."
+        ) from error
+
+
+def weights_file(name: str, source: str) -> Path:
+    """Where the weights lie. The hub's client downloads them once, and keeps them in its cache."""
+    chosen = architecture(name)
+    if source == "imagenet":
+        if chosen.hub:
+            return _download(chosen.hub)
+        if chosen.colours:
+            raise InputError(f"{name} has no default weights on the hub. Instead, {OWN_FILE}.")
+        raise InputError(f"{name} has no ImageNet weights. Train it from a random start.")
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if (
+        path.suffix in (".safetensors", ".pt", ".pth", ".bin")
+        or path.is_absolute()
+        or path.exists()
+    ):
+        raise InputError(f"There is no weights file {source}. Check the path, and {OWN_FILE}.")
+    return _download(source)
+
+
+def load_pretrained(name: str, source: str, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The backbone's `variables`, or their shapes, with the pretrained values in their place.
+
+    `source` is "imagenet", a hub repository or a .safetensors file. The head stays as given unless
+    the stored one has its shape.
+    """
+    file = weights_file(name, source)
+    try:
+        tensors = load_file(file)
+    except (SafetensorError, OSError, TypeError) as error:
+        raise InputError(
+            f"{file} is damaged, or is not a safetensors file: {error}\nGet it again, or {OWN_FILE}."
+        ) from error
+    try:
+        return from_torch(tensors, variables)
+    except InputError as error:
+        raise InputError(
+            f"The weights in {source} do not fit {name}:{error}\n"
+            f"Choose the backbone that they were made for, or {OWN_FILE} (timm's for mobilenet_v2)."
+        ) from None

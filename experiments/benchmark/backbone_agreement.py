@@ -1,0 +1,56 @@
+"""Shows that the pretrained backbones give their PyTorch originals' logits on the given images."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+from ctgcn.errors import InputError
+from ctgcn.models.backbones import BACKBONES, backbone
+from ctgcn.training.pretrained import load_pretrained
+
+TOLERANCE = 1e-3
+
+
+def logit_error(name: str, files: Sequence[Path], method: str) -> float:
+    """The largest absolute difference. timm loads its own weights and normalisation."""
+    height, width = BACKBONES[name].size
+    pictures = [Image.open(file).convert("RGB").resize((width, height)) for file in files]
+    images = np.stack(pictures).astype(np.float32) / 255
+    network = backbone(name, 1000, method)
+    shapes = jax.eval_shape(network.init, jax.random.PRNGKey(0), images)
+    logits, _ = jax.jit(network.apply)(load_pretrained(name, "imagenet", shapes), images)
+
+    original = timm.create_model(f"hf-hub:{BACKBONES[name].hub}", pretrained=True).eval()
+    mean, deviation = (torch.tensor(original.pretrained_cfg[key]) for key in ("mean", "std"))
+    with torch.no_grad():
+        expected = original(((torch.tensor(images) - mean) / deviation).permute(0, 3, 1, 2))
+    return float(np.abs(np.asarray(logits) - expected.numpy()).max())
+
+
+def main() -> None:
+    on_hub = [name for name, chosen in BACKBONES.items() if chosen.hub]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", nargs="+", type=Path)
+    parser.add_argument("--backbones", nargs="+", choices=on_hub, default=on_hub)
+    parser.add_argument("--conv", choices=("auto", "native", "matmul"), default="auto")
+    arguments = parser.parse_args()
+    errors = []
+    for name in arguments.backbones:
+        try:
+            with jax.default_matmul_precision("highest"):
+                errors.append(logit_error(name, arguments.images, arguments.conv))
+            print(f"{name}: largest logit error {errors[-1]:.1e}", flush=True)
+        except InputError as error:
+            print(f"{name}: not compared. {error}", flush=True)
+    if not errors or not all(error <= TOLERANCE for error in errors):
+        raise SystemExit(f"Agreement to {TOLERANCE} is not shown.")
+
+
+if __name__ == "__main__":
+    main()
