@@ -22,7 +22,7 @@ def test_imports_point_down_and_never_at_a_peer():
     for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         layer = LAYERS.index(file.relative_to(PACKAGE).parts[0].removesuffix(".py"))
         for top, *rest in (name.split(".") for name in imports(file)):
-            assert top not in ("torch", "monai", "experiments"), file
+            assert top not in ("torch", "torchvision", "timm", "monai", "experiments"), file
             assert top != "absl" or layer == 0, file
             assert top != "ctgcn" or not rest or LAYERS.index(rest[0]) >= layer, file
 

@@ -46,14 +46,22 @@ def _inside(mask: np.ndarray, radius: float) -> np.ndarray:
     return _shrink(np.pad(mask, 1), radius)[1:-1, 1:-1]
 
 
-def _body(tissue: np.ndarray, thin: float) -> np.ndarray:
+def _body(tissue: np.ndarray) -> np.ndarray:
     """The convex hull of thick tissue: it leaves out the table, and closes a cropped chest."""
-    labels, count = ndimage.label(_shrink(tissue, thin))
+    side = max(tissue.shape)
+    framed = _inside(np.ones_like(tissue), FRAME * side)
+    labels, count = ndimage.label(_shrink(tissue & framed, THIN * side))
     body = np.zeros(tissue.shape, np.uint8)
     if count:
         areas = np.bincount(labels.ravel())[1:]
-        large = np.isin(labels, np.flatnonzero(areas >= areas.max() / 3) + 1)
-        cv2.fillConvexPoly(body, cv2.convexHull(np.argwhere(large)[:, ::-1].astype(np.int32)), 1)
+        # A crop to the lungs leaves only the corners of the chest wall.
+        rows, columns = ([n // 20, n - 1 - n // 20] for n in tissue.shape)
+        chosen = [
+            *np.flatnonzero(areas >= areas.max() / 3) + 1,
+            *labels[np.ix_(rows, columns)].flat,
+        ]
+        points = np.argwhere(np.isin(labels, chosen) & (labels > 0))[:, ::-1]
+        cv2.fillConvexPoly(body, cv2.convexHull(points.astype(np.int32)), 1)
     return body > 0
 
 
@@ -62,8 +70,7 @@ def lung_mask(image: np.ndarray) -> np.ndarray:
     side = max(image.shape)
     image = cv2.medianBlur(image, 3)
     # With two clusters, the larger membership is that of the nearer centre.
-    tissue = image > fuzzy_centres(image).mean()
-    body = _body(tissue & _inside(np.ones_like(tissue), FRAME * side), THIN * side)
+    body = _body(image > fuzzy_centres(image).mean())
     lungs = np.zeros(image.shape, bool)
     if not body.any():
         return lungs

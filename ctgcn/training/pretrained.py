@@ -63,7 +63,7 @@ def load_pretrained(name: str, source: str, variables: Mapping[str, Any]) -> dic
         tensors = load_file(file)
     except (SafetensorError, OSError, TypeError) as error:
         raise InputError(
-            f"{file} is damaged, or is not a safetensors file: {error}\nGet it again, or {OWN_FILE}."
+            f"{file} is damaged or not a safetensors file: {error}\nGet it again, or {OWN_FILE}."
         ) from error
     try:
         return from_torch(tensors, variables)

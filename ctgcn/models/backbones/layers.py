@@ -25,7 +25,7 @@ class Layers:
     def conv(
         self, x: Array, name: str, features: int, width: int | tuple[int, int], **options: Any
     ) -> Array:
-        """Without a bias, and with a border of half the width whatever the stride, as in PyTorch."""
+        """By default no bias, and a border of half the width at any stride, as in PyTorch."""
         widths = (width, width) if isinstance(width, int) else width
         options = {"padding": tuple((w // 2, w // 2) for w in widths), "use_bias": False} | options
         return Conv(

@@ -1,4 +1,4 @@
-"""The light ConvNets of the radiograph study. Its layer table is missing, so the widths are ours."""
+"""The light ConvNets of the radiograph study. Its layer table is missing: the widths are ours."""
 
 from flax import linen as nn
 from jax import Array
