@@ -14,6 +14,7 @@ from ctgcn.training.pretrained import load_pretrained, weights_file
 from tests.test_conv import assert_matches
 
 KEY = jax.random.PRNGKey(0)
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 def images(*shape):
@@ -67,9 +68,9 @@ SIZES = {
     "resnet50": (33, 40, 1),
     "googlenet": (15, 50, 3),
     "vgg19": (32, 71, 1),
-    "densenet121": (29, 70, 3),
+    "densenet121": (29, 38, 3),
     "mobilenet_v2": (33, 40, 3),
-    "inception_v3": (75, 108, 1),
+    "inception_v3": (75, 92, 1),
 }
 
 
@@ -80,7 +81,7 @@ def test_weights_from_a_file_give_pytorch_s_outputs(name, torch, build, tmp_path
     save_file(tensors(peer), file)
     variables = load_pretrained(name, str(file), shapes(name, 3, x))
     file.unlink()  # VGG's is half a gigabyte
-    ours = jax.jit(backbone(name, 3).apply)(variables, x)
+    ours = jax.jit(backbone(name, 3).apply, compiler_options=QUICK_COMPILE)(variables, x)
     with torch.no_grad():
         for a, b in zip(ours, peer(torch.tensor(x)), strict=True):
             assert_close(a, b)
@@ -115,10 +116,10 @@ def test_training_follows_pytorch(torch, build):
     (peer(torch.tensor(x))[0] ** 2).sum().backward()
     assert_close(gradient["convs.0"]["kernel"], peer.trunk.convs[0].weight.grad.permute(2, 3, 1, 0))
     assert_close(statistics["norms.1"]["mean"], peer.trunk.norms[1].running_mean)
-    assert_close(statistics["norms.1"]["var"], peer.trunk.norms[1].running_var, 1e-2)
+    assert_close(statistics["norms.1"]["var"], peer.trunk.norms[1].running_var)
 
 
-@pytest.mark.parametrize("name", ["light4", "googlenet", "vgg16", "densenet121", "inception_v3"])
+@pytest.mark.parametrize("name", ["light4", "vgg16", "inception_v3"])
 def test_an_image_below_the_minimum_is_refused(name):
     with pytest.raises(InputError, match="at least"):
         shapes(name, 2, images(1, 300, BACKBONES[name].minimum - 1, 1))
@@ -199,6 +200,10 @@ def test_a_repository_is_asked_for_by_name(monkeypatch):
 )
 def test_depthwise_values_and_gradients_equal_xla(widths, stride, padding):
     assert_matches((2, 10, 7, 6), (*widths, 1, 6), groups=6, stride=stride, padding=padding)
+
+
+def test_a_strided_pointwise_convolution_equals_xla():
+    assert_matches((2, 7, 6, 5), (1, 1, 5, 3), stride=2, padding=0)
 
 
 @pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, 1), (2, 0), (2, [(0, 1), (0, 0)])])

@@ -21,7 +21,7 @@ def logit_error(name: str, files: Sequence[Path], method: str) -> float:
     """The largest absolute difference. timm loads its own weights and normalisation."""
     height, width = BACKBONES[name].size
     pictures = [Image.open(file).convert("RGB").resize((width, height)) for file in files]
-    images = np.stack(pictures).astype(np.float32) / 255
+    images = np.array(pictures, np.float32) / 255
     network = backbone(name, 1000, method)
     shapes = jax.eval_shape(network.init, jax.random.PRNGKey(0), images)
     logits, _ = jax.jit(network.apply)(load_pretrained(name, "imagenet", shapes), images)

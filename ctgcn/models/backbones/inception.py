@@ -11,6 +11,12 @@ Step = tuple[int, int | tuple[int, int]]  # channels and kernel widths
 ROW, COLUMN = (1, 7), (7, 1)
 
 
+def _unpadded(layers: Layers, x: Array, name: str, features: int) -> Array:
+    """A 3x3 unit without a border, cut from one with it, which `conv` computes faster."""
+    y = layers.conv(x, f"{name}.conv", features, 3)[:, 1:-1, 1:-1]
+    return nn.relu(layers.norm(y, f"{name}.bn"))
+
+
 def _chain(layers: Layers, x: Array, name: str, *steps: Step, halve: bool = False) -> Array:
     for number, step in enumerate(steps, 1):
         options = {"stride": 2, "padding": 0} if halve and number == len(steps) else {}
@@ -68,10 +74,10 @@ def _halve(layers: Layers, x: Array, name: str, **chains: list[Step]) -> Array:
 
 def inception_v3(layers: Layers, x: Array) -> Array:
     x = layers.unit(x, "Conv2d_1a_3x3", 32, 3, stride=2, padding=0)
-    x = layers.unit(x, "Conv2d_2a_3x3", 32, 3, padding=0)
+    x = _unpadded(layers, x, "Conv2d_2a_3x3", 32)
     x = layers.max_pool(layers.unit(x, "Conv2d_2b_3x3", 64, 3))
     x = layers.unit(x, "Conv2d_3b_1x1", 80, 1)
-    x = layers.max_pool(layers.unit(x, "Conv2d_4a_3x3", 192, 3, padding=0))
+    x = layers.max_pool(_unpadded(layers, x, "Conv2d_4a_3x3", 192))
     for letter, pooled in zip("bcd", (32, 64, 64), strict=True):
         x = _fine(layers, x, f"Mixed_5{letter}", pooled)
     x = _halve(

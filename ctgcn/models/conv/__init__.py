@@ -71,7 +71,7 @@ def conv(
     borders = window.borders
 
     plain = groups == 1 and {*widths} == {3} and {*steps} == {1} and {*borders} == {(1, 1)}
-    pointwise = groups == 1 and {*widths, *steps} == {1} and {*borders} == {(0, 0)}
+    pointwise = groups == 1 and {*widths} == {1} and {*borders} == {(0, 0)}
     few_channels = x.shape[-1] <= 4
     by_windows = plain and few_channels and pool and not any(size % 2 for size in sizes)
     # Below four voxels a tile is mostly padding; half precision cannot carry the transforms.
@@ -94,6 +94,7 @@ def conv(
     if by_winograd:
         return winograd.convolve(x, kernel, pool)
     if pointwise:
+        x = lax.slice(x, (0,) * x.ndim, x.shape, (1, *steps, 1))
         y = x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])
         y = y.reshape(*x.shape[:-1], -1)
     elif xla_is_good:
