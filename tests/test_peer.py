@@ -9,7 +9,7 @@ from tests.writers import write_cohort, write_manifest
 
 pytest.importorskip("torch")
 
-from experiments.benchmark import agreement
+from experiments.benchmark import agreement, torch_gcn
 
 
 def test_the_peer_computes_the_same_networks():
@@ -19,6 +19,7 @@ def test_the_peer_computes_the_same_networks():
 
 def test_the_quick_benchmark_needs_none_of_the_reading_or_reporting_libraries():
     absent = "pandas nibabel pydicom imagecodecs isal matplotlib natsort openpyxl monai tqdm PIL"
+    absent += " platformdirs jraph cv2 huggingface_hub"
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
         "import experiments.benchmark.__main__, experiments.benchmark.agreement"
@@ -42,3 +43,8 @@ def test_the_peer_pipeline_learns(tmp_path):
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert min(metrics[method]["auc"]["value"] for method in ("cnn", "gcn")) > 0.9
+
+
+def test_the_chebyshev_layers_equal_pygs():
+    pytest.importorskip("torch_geometric")
+    assert agreement.gcn_errors(torch_gcn.geometric_logits)["GCN scores"] < 1e-4

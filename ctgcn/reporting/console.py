@@ -48,3 +48,4 @@ class Console:
         """A progress bar that takes fractions, and shows only if there is work."""
         with replace(self, quiet=self.quiet or not total).progress(title, total) as bar:
             yield lambda done: bar.update(min(done, total - bar.n))
+            bar.update(total - bar.n)  # what rounding left

@@ -165,7 +165,9 @@ class CnnTrainer:
         self.config, self.feed = config, Feed(images, memory.device)
         # Optimising the random draws takes XLA forty times as long as running them.
         quickly = {"xla_backend_optimization_level": 0}
-        self._init = jax.jit(partial(initial, network, images.shape[1:]), compiler_options=quickly)
+        self.initial: Callable[[Any], Params] = jax.jit(
+            partial(initial, network, images.shape[1:]), compiler_options=quickly
+        )
         side_by_side = config.side_by_side or 1
         self._advance = Batched(
             partial(advance, network, config), self.feed.resident, replicas, side_by_side
@@ -174,7 +176,7 @@ class CnnTrainer:
             partial(embed, network, config), self._advance.shared, replicas, side_by_side
         )
 
-        shapes = self._init.eval_shape(np.zeros(2, np.uint32))
+        shapes = jax.eval_shape(self.initial, np.zeros(2, np.uint32))
         weights = sum(prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
         voxels = TURN_VOXELS * (1 if devices.on_cpu() else ACCELERATOR_TURNS)
         steps = voxels // (config.batch_size * images[0].size * max(1, weights // PAPER_WEIGHTS))
@@ -187,7 +189,7 @@ class CnnTrainer:
         )
 
     def _fit(self, task: Task, name: str, body: Params | None) -> Fit:
-        params = jax.device_get(self._init(task.key))
+        params = jax.device_get(self.initial(task.key))
         if body is not None:
             params = body | {"params": body["params"] | {"head": params["params"]["head"]}}
         size = self.config.batch_size

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import platformdirs
 import psutil
 from joblib import Parallel, cpu_count, delayed
 
@@ -19,16 +18,22 @@ MOST_THREADS = 8
 T = TypeVar("T")
 
 
-def start() -> None:
-    """Makes each core a CPU device, and keeps compiled code between runs.
+def use_all_cores() -> None:
+    """Makes each core a CPU device: a replica per core is faster than all cores on one replica.
 
-    A replica per core is faster than all cores on one replica. What the user has set is left
-    alone, as is a JAX that has already started.
+    It leaves alone a device count that the user has set, and a JAX that has already started.
     """
     flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not flagged and jax.config.values["jax_num_cpu_devices"] < 0:
         with suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", cpu_count())
+
+
+def start() -> None:
+    """Uses all cores, and keeps compiled code between runs where the user has not said how to."""
+    import platformdirs  # the quick benchmark does without it
+
+    use_all_cores()
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with suppress(OSError):  # a read-only home costs time, and nothing else
             folder = platformdirs.user_cache_path("ctgcn") / "compiled"

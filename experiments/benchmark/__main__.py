@@ -9,25 +9,31 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import joblib
 import torch
 
+from ctgcn.config import CHOICES
 from experiments.benchmark.timing import KEEP_MEMORY, ROOT, Contender, race
 
 CORES, GPU = joblib.cpu_count(), torch.cuda.is_available()
+KEPT = "freed memory kept"
+COMPILED = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 JOBS = {
     "quick": ("train", "graph"),
-    "full": ("train", "infer", "shapes", "graph", "read", "pipeline"),
+    "full": ("train", "infer", "shapes", "graph", "read", "pipeline", "choices"),
 }
 
 
 def show(title: str, seconds: Mapping[str, float], unit: float = 1e-3) -> None:
-    """The ratio is against the fastest peer."""
-    fastest = min(taken for name, taken in seconds.items() if not name.startswith("ctgcn"))
-    print(f"\n{title}: ctgcn is {fastest / seconds['ctgcn']:.2f}x as fast as the fastest peer")
+    """ctgcn's defaults against the fastest peer, and against the fastest with its own allocator."""
+    peers = {name: taken for name, taken in seconds.items() if not name.startswith("ctgcn")}
+    best, plain = min(peers.values()), min(t for name, t in peers.items() if KEPT not in name)
+    alike = f" ({plain / seconds['ctgcn']:.2f}x with the default allocator)" * (plain > best)
+    print(f"\n{title}: ctgcn is {best / seconds['ctgcn']:.2f}x as fast as the fastest peer{alike}")
     for name, taken in seconds.items():
         print(f"  {taken / unit:9.2f}  {name}", flush=True)
 
@@ -43,6 +49,10 @@ def spread(peer: Contender, share: str = "") -> list[Contender]:
 
 def cnn_contenders(arguments: dict[str, Any], thorough: bool) -> Iterator[Contender]:
     yield Contender("ctgcn", "jax_cnn", arguments)
+    if GPU:
+        yield Contender("ctgcn, bfloat16", "jax_cnn", arguments | {"precision": "bfloat16"})
+    else:
+        yield Contender(f"ctgcn, {KEPT}", "jax_cnn", arguments, environment=KEEP_MEMORY)
     peer = Contender("PyTorch", "torch_cnn", arguments)
     yield from spread(peer)
     best = spread(peer)[-1]
@@ -60,21 +70,44 @@ def cnn_contenders(arguments: dict[str, Any], thorough: bool) -> Iterator[Conten
         yield replace(best, name=name, arguments=arguments | {"compiled": True}, environment=kept)
 
 
-def cnn(shape: list[int], rounds: int, thorough: bool, infer: bool = False) -> None:
-    arguments = {
+def cnn(
+    shape: list[int], rounds: int, thorough: bool, infer: bool = False, **settings: Any
+) -> None:
+    arguments = settings | {
         "shape": shape,
         "scans": 2048 if GPU else 64 if infer or shape[0] > 50 else 256,
         "infer": infer,
     }
     title = f"3D-CNN {'inference' if infer else 'training'} at {'x'.join(map(str, shape))}"
+    title += "".join(f", {name} {value}" for name, value in settings.items())
     show(f"{title}, ms per volume", race(list(cnn_contenders(arguments, thorough)), rounds))
 
 
-def graph(rounds: int) -> None:
-    arguments = {"fits": 20 if GPU else 2 * CORES}
+def choices(shape: list[int]) -> None:
+    """ctgcn against itself. Each runs alone, since several would not fit in one GPU's memory."""
+    print(f"\nctgcn's own choices, training at {'x'.join(map(str, shape))}, ms per volume")
+    for precision, conv, side_by_side in product(
+        CHOICES["precision"], ("native", "matmul"), (1, 4, 16) if GPU else (1, 2)
+    ):
+        settings = {"precision": precision, "conv": conv, "side_by_side": side_by_side}
+        arguments = settings | {"shape": shape, "scans": 1024 if GPU else 32}
+        name = " ".join(f"--{flag}={value}" for flag, value in settings.items())
+        try:
+            print(
+                f"  {1e3 * race([Contender('', 'jax_cnn', arguments)], 2)['']:9.2f}  {name}",
+                flush=True,
+            )
+        except SystemExit:
+            print(f"     failed  {name}", flush=True)
+
+
+def graph(rounds: int, full: bool) -> None:
+    arguments = {"fits": 100 if GPU or full else 2 * CORES}
     peers = spread(Contender("PyTorch", "torch_gcn", arguments), "fits")
-    seconds = race([Contender("ctgcn", "jax_gcn", arguments), *peers], rounds)
-    show("Graph and GCN on 799 nodes, ms per fit", seconds)
+    if full:
+        peers += spread(Contender("PyG", "torch_gcn", {"fits": 1, "geometric": True}))[-1:]
+    seconds = race([Contender("ctgcn", "jax_gcn", arguments), *peers], 1 if full else rounds)
+    show(f"Selection, graph and GCN on 799 nodes, {arguments['fits']} fits, ms per fit", seconds)
 
 
 def read(scan: Path, rounds: int) -> None:
@@ -91,17 +124,20 @@ def pipeline(flags: Sequence[str]) -> None:
     peer = ["-m", "experiments.benchmark.torch_pipeline"]
     commands: dict[str, tuple[list[str], dict[str, str]]]
     commands = {"ctgcn": (["run.py"], {}), "PyTorch": (peer, {})}
-    if not GPU:
-        commands["PyTorch, freed memory kept"] = (peer, KEEP_MEMORY)
+    if GPU:
+        commands["ctgcn, bfloat16"] = (["run.py", "--precision=bfloat16"], {})
+        commands["PyTorch, bfloat16, compiled"] = ([*peer, "compiled", "mixed"], {})
+    else:
+        commands[f"PyTorch, {KEPT}"] = (peer, KEEP_MEMORY)
     seconds, aucs = {}, []
     for name, (command, environment) in commands.items():
         with tempfile.TemporaryDirectory() as folder:
             places = [f"--workdir={folder}/run", f"--cache_dir={folder}/cache", "--recipe=paper"]
             start = time.perf_counter()
             done = subprocess.run(
-                [sys.executable, *command, *places, *flags],
+                [sys.executable, *command, *places, "--methods=cnn,gcn,metadata", *flags],
                 cwd=ROOT,
-                env=os.environ | environment,
+                env=os.environ | environment | dict.fromkeys(COMPILED, f"{folder}/compiled"),
                 capture_output=True,
                 text=True,
             )
@@ -124,6 +160,7 @@ def main() -> None:
     )
     parser.add_argument("--data", type=Path, help="for pipeline: a cohort in place of the phantom")
     parser.add_argument("--shape", default="32,32,16", help="for pipeline")
+    parser.add_argument("--seeds", default=10 if GPU else 1, type=int, help="for pipeline")
     options = parser.parse_args()
     jobs, full = options.only or JOBS[options.suite], options.suite == "full"
     rounds = 5 if full else 3
@@ -138,8 +175,12 @@ def main() -> None:
         cnn([64, 64, 32], rounds, full, infer=True)
     for shape in ([32, 32, 16], [50, 50, 20], [96, 96, 48]) if "shapes" in jobs else ():
         cnn(shape, 3, thorough=False)
+    if "shapes" in jobs:
+        cnn([64, 64, 32], 3, thorough=False, widths=[16, 32, 64, 128, 256])
+    if "choices" in jobs:
+        choices([64, 64, 32] if GPU else [32, 32, 16])
     if "graph" in jobs:
-        graph(rounds)
+        graph(rounds, full)
     if "read" in jobs and not options.scan:
         print("\nReading is not timed: name a whole chest CT with --scan.")
     for scan in options.scan if "read" in jobs else ():
@@ -148,6 +189,7 @@ def main() -> None:
         pipeline(
             [
                 f"--shape={options.shape}",
+                f"--seeds={options.seeds}",
                 *([f"--data={options.data.resolve()}"] if options.data else []),
             ]
         )

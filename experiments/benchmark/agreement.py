@@ -1,6 +1,7 @@
 """Shows that ctgcn and its PyTorch peer compute the same functions, on shared weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,9 +9,10 @@ import numpy as np
 import torch
 
 from ctgcn.config import Config
-from ctgcn.graphs.blocks import stack_clusters
 from ctgcn.models.cnn3d import Cnn3d
 from ctgcn.training import cnn, gcn
+from ctgcn.training.journal import Journal
+from ctgcn.training.turns import Watch
 from experiments.benchmark import sides, torch_cnn, torch_gcn
 
 
@@ -23,7 +25,7 @@ def cnn_errors(shape: Sequence[int], widths: tuple[int, ...]) -> dict[str, float
     """Relative errors of the logits, and of the worst layer's gradient."""
     volumes = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
     network, peer = Cnn3d(widths, 3), torch_cnn.Cnn(widths, 3)
-    params = jax.jit(lambda key: cnn.initial(network, key))(jax.random.PRNGKey(0))
+    params = jax.jit(lambda key: cnn.initial(network, shape, key))(jax.random.PRNGKey(0))
     layers = {f"conv{i}": conv for i, conv in enumerate(peer.convs)}
     for name, layer in (layers | {"head": peer.head}).items():
         kernel = torch.tensor(np.asarray(params["params"][name]["kernel"]))
@@ -43,15 +45,18 @@ def cnn_errors(shape: Sequence[int], widths: tuple[int, ...]) -> dict[str, float
     return {"CNN logits": _error(logits, expected), "CNN gradients": max(errors)}
 
 
-def gcn_errors() -> dict[str, float]:
+def gcn_errors(peer: Any = torch_gcn.logits) -> dict[str, float]:
     """The relative error of a trained default GCN's scores, from graph building onwards."""
-    x, scores, target, cluster, hospital = arrays = sides.graph()
-    people = gcn.Population(stack_clusters(cluster), hospital, np.arange(len(x), dtype=np.int32))
-    nodes = gcn.Nodes(jax.random.PRNGKey(0), x, scores, target)
-    (fit,) = gcn.fitter(Config(gcn_epochs=20), people, 1)([nodes])
-    tensors = [torch.tensor(array) for array in arrays]
+    cohort = sides.graph()
+    task = sides.gcn_task(cohort, 0)
+    trainer = gcn.GcnTrainer(replace(sides.CONFIG, gcn_epochs=20), task.nodes, 1)
+    (fit,) = trainer.fit([task], [""], Watch(Journal()))
+    tensors = [
+        torch.tensor(a)
+        for a in (task.nodes.features, cohort.scores, task.nodes.target, *cohort[3:])
+    ]
     weights = [torch.tensor(fit.params["params"][name]) for name in ("first", "second")]
-    logits = torch_gcn.logits(weights, torch_gcn.build_blocks(*tensors), tensors[0], tensors[2], 0)
+    logits = peer(weights, torch_gcn.build_blocks(*tensors), tensors[0], tensors[2], 0)
     return {"GCN scores": _error(fit.scores, logits.softmax(1))}
 
 

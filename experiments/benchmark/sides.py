@@ -1,22 +1,23 @@
 """Each side of each timed job. A side runs in a process of its own, and imports only its library.
 
 A side is a function that sets its work up and returns it, to be called once as a warm-up and then
-timed. The work returns how many units it did.
+timed. The work returns how many units it did. Long work comes second in a pair, after its warm-up.
 """
 
 import json
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ctgcn.config import PAPER_SHAPE, Config
 
 Work = Callable[[], int]
-CONFIG = Config()
+CONFIG = Config(recipe="paper").resolve("covid_cv")
 CLUSTERS = (330, 190, 120, 80, 50, 29)  # 799 nodes, as in the paper
 
 
@@ -25,78 +26,136 @@ def _volumes(shape: list[int], scans: int) -> tuple[np.ndarray, np.ndarray]:
     return volumes, np.arange(scans, dtype=np.int32) % 2
 
 
-def graph() -> tuple[np.ndarray, ...]:
-    """Features, scores, target, cluster and hospital."""
+class Cohort(NamedTuple):
+    """What the graph stage starts from."""
+
+    features: np.ndarray
+    scores: np.ndarray
+    label: np.ndarray
+    cluster: np.ndarray
+    hospital: np.ndarray
+
+    def target(self, fit: int) -> np.ndarray:
+        """Five folds for each seed."""
+        fold = np.random.default_rng(fit // 5).permutation(len(self.label)) % 5
+        return np.where(fold == fit % 5, -1, self.label).astype(np.int32)
+
+    def selected(self, fit: int) -> np.ndarray:
+        """Both sides get ctgcn's elimination, which is far quicker than scikit-learn's."""
+        from ctgcn.training.selection import select
+
+        return select(self.features, self.target(fit), CONFIG.selected_features).apply(
+            self.features
+        )
+
+
+def graph() -> Cohort:
     rng, count = np.random.default_rng(0), sum(CLUSTERS)
-    x = rng.standard_normal((count, CONFIG.selected_features), np.float32)
+    x = rng.standard_normal((count, CONFIG.widths[-1]), np.float32)
     p = 1 / (1 + np.exp(-x[:, 0]))
-    target = np.where(np.arange(count) % 5, rng.random(count) < p, -1).astype(np.int32)
     cluster = np.repeat(np.arange(len(CLUSTERS)), CLUSTERS)
-    return x, np.stack([1 - p, p], 1), target, cluster, rng.integers(0, 8, count, np.int32)
+    label = (rng.random(count) < p).astype(np.int32)
+    return Cohort(x, np.stack([1 - p, p], 1), label, cluster, rng.integers(0, 8, count, np.int32))
 
 
-def jax_cnn(shape: list[int], scans: int, infer: bool = False, conv: str = "auto") -> Work:
+def jax_cnn(shape: list[int], scans: int, infer: bool = False, **settings: Any) -> Work:
     import jax
 
-    from ctgcn.training import cnn, loop, replicas
+    from ctgcn.training import cnn, devices, loop
+    from ctgcn.training.journal import Journal
+    from ctgcn.training.turns import Watch
 
-    replicas.use_all_cores()
-    count, (volumes, label) = jax.local_device_count(), _volumes(shape, scans)
-    trainer = cnn.CnnTrainer(volumes, Config(conv=conv), 2, count)
+    devices.use_all_cores()
+    config, (volumes, label) = replace(CONFIG, **settings), _volumes(shape, scans)
+    count = jax.local_device_count() * (config.side_by_side or 1)
+    trainer = cnn.CnnTrainer(volumes, config, 2, count)
     keys = [loop.stage_key(0, fold, loop.Stage.DIAGNOSIS) for fold in range(count)]
-
-    def fit(epochs: int) -> Any:
-        return trainer.fit([cnn.Task(k, label, 2, epochs) for k in keys], [None] * count, float)[0]
-
+    tasks = [cnn.Task(key, label, 2, 1, np.float32(config.learning_rate)) for key in keys]
+    # Like the peer's, the weights are drawn before the clock starts.
+    start = [jax.device_get(trainer.initial(key)) for key in keys]
+    trainer.initial = lambda _: start[0]
     if infer:
-        params = fit(0)
-        return lambda: len(list(trainer.embed(params, 2))) * scans
-    return lambda: len(fit(1)) * scans
+        return lambda: len(list(trainer.embed(start, 2))) * scans
+    return lambda: len(trainer.fit(tasks, [""] * count, [None] * count, Watch(Journal()))) * scans
 
 
-def torch_cnn(shape: list[int], scans: int, infer: bool = False, **choices: bool) -> Work:
+def torch_cnn(
+    shape: list[int],
+    scans: int,
+    infer: bool = False,
+    compiled: bool = False,
+    mixed: bool = False,
+    **settings: Any,
+) -> Work:
     import torch
 
     from experiments.benchmark import torch_cnn as peer
 
-    tuning, (volumes, label) = peer.Tuning(**choices), _volumes(shape, scans)
+    tuning, (volumes, label) = peer.Tuning(compiled, mixed), _volumes(shape, scans)
     data, target = (
         torch.tensor(volumes).to(peer.device()),
         torch.tensor(label).long().to(peer.device()),
     )
-    network = peer.build(CONFIG, 2, tuning)
+    network = peer.build(replace(CONFIG, **settings), 2, tuning)
     if infer:
         return lambda: len(peer.embed(network, data, CONFIG, tuning)[0])
     return lambda: len(peer.train(network, data, target, 1, CONFIG, tuning)) * scans
 
 
-def jax_gcn(fits: int) -> Work:
+def gcn_task(cohort: Cohort, fit: int) -> Any:
     from ctgcn.graphs.blocks import stack_clusters
-    from ctgcn.training import gcn, loop, replicas
+    from ctgcn.training import gcn
 
-    replicas.use_all_cores()
-    x, scores, target, cluster, hospital = graph()
-    people = gcn.Population(stack_clusters(cluster), hospital, np.arange(len(x), dtype=np.int32))
-    nodes = [
-        gcn.Nodes(loop.stage_key(s, 0, loop.Stage.GRAPH), x, scores, target) for s in range(fits)
-    ]
-    fit_all = gcn.fitter(CONFIG, people, fits)
-    return lambda: len(list(fit_all(nodes)))
+    count, hospital = len(cohort.label), cohort.hospital[:, None].astype("f")
+    arrays = cohort.selected(fit), cohort.scores, cohort.target(fit), np.ones(count, bool), hospital
+    nodes = gcn.Nodes(
+        stack_clusters(cohort.cluster), *arrays, np.zeros(1, "f"), np.full(2, 0.5, "f")
+    )
+    values = map(np.float32, CONFIG.only(gcn.VALUES).values())
+    return gcn.Task(np.array([0, fit], np.uint32), nodes, np.arange(count, dtype=np.int32), *values)
 
 
-def torch_gcn(fits: int) -> Work:
+def jax_gcn(fits: int) -> tuple[Work, Work]:
+    from threadpoolctl import threadpool_limits
+
+    from ctgcn.training import devices, gcn
+    from ctgcn.training.journal import Journal
+    from ctgcn.training.turns import Watch
+
+    devices.use_all_cores()
+    cohort = graph()
+    trainer = gcn.GcnTrainer(CONFIG, gcn_task(cohort, 0).nodes, fits)
+
+    def work(count: int) -> int:
+        with threadpool_limits(1, "blas"):
+            tasks = list(devices.on_cores(partial(gcn_task, cohort), range(count)))
+        return len(trainer.fit(tasks, [""] * count, Watch(Journal())))
+
+    return partial(work, 1), partial(work, fits)
+
+
+def torch_gcn(fits: int, geometric: bool = False) -> tuple[Work, Work]:
     import torch
+    from threadpoolctl import threadpool_limits
 
     from experiments.benchmark import torch_gcn as peer
     from experiments.benchmark.torch_cnn import device
 
-    x, scores, target, cluster, hospital = (torch.tensor(a).to(device()) for a in graph())
+    cohort = graph()
 
-    def fit() -> Any:
-        blocks = peer.build_blocks(x, scores, target, cluster, hospital)
-        return peer.fit(blocks, x, target.long(), torch.arange(len(x), device=x.device), CONFIG)
+    def fit(number: int, epochs: int = CONFIG.gcn_epochs) -> int:
+        with threadpool_limits(1, "blas"):
+            arrays = cohort.selected(number), cohort.scores, cohort.target(number), *cohort[3:]
+        x, scores, target, cluster, hospital = (torch.tensor(a).to(device()) for a in arrays)
+        blocks, patient = (
+            peer.build_blocks(x, scores, target, cluster, hospital),
+            torch.arange(len(x), device=x.device),
+        )
+        forward = peer.geometric_logits if geometric else peer.logits
+        peer.fit(blocks, x, target.long(), patient, replace(CONFIG, gcn_epochs=epochs), forward)
+        return 1
 
-    return lambda: len([fit() for _ in range(fits)])
+    return partial(fit, 0, 10), lambda: sum(map(fit, range(fits)))
 
 
 def ctgcn_read(path: str, scans: int) -> Work:
@@ -107,7 +166,7 @@ def ctgcn_read(path: str, scans: int) -> Work:
     from ctgcn.data.cases import read_cases
     from ctgcn.data.entry import Cohort, Entry
     from ctgcn.data.read import Files
-    from ctgcn.pipelines.inputs import preparation
+    from ctgcn.pipelines.inputs import volumes
 
     # Each entry spells the path another way, or all but the first would come from the cache.
     scan = Path(path)
@@ -116,9 +175,7 @@ def ctgcn_read(path: str, scans: int) -> Work:
 
     def work() -> int:
         with tempfile.TemporaryDirectory() as cache:
-            cases = read_cases(
-                Cohort("", entries, cache_dir=Path(cache)), preparation(PAPER_SHAPE), int
-            )
+            cases = read_cases(Cohort("", entries, cache_dir=Path(cache)), volumes(CONFIG), int)
         return len(cases.table)
 
     return work
@@ -141,8 +198,9 @@ def monai_read(path: str, scans: int, reader: str) -> Work:
 def serve(name: str, arguments: dict[str, Any]) -> None:
     """Warms up, then times the work once for each line that it is sent."""
     answer, sys.stdout = partial(print, file=sys.stdout, flush=True), sys.stderr
-    work = globals()[name](**arguments)
-    work()
+    side = globals()[name](**arguments)
+    warm_up, work = side if isinstance(side, tuple) else (side, side)
+    warm_up()
     answer("ready")
     for _ in sys.stdin:
         start = time.perf_counter()

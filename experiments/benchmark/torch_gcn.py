@@ -1,6 +1,7 @@
 """The population graph and the Chebyshev GCN in PyTorch, over dense per-vendor blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -40,6 +41,10 @@ def _same(code: Tensor) -> Tensor:
     return (code[:, None] == code) & (code >= 0)
 
 
+def _edges(block: Block, visible: Tensor) -> Tensor:
+    return torch.addcmul(block.unlabelled, block.similar, _same(visible[block.rows]))
+
+
 def _layer(edges: Tensor, scale: Tensor, x: Tensor, weights: Tensor) -> Tensor:
     """The graph is applied on the narrower side, by the Chebyshev or the Clenshaw recurrence."""
 
@@ -63,15 +68,45 @@ def logits(
 ) -> Tensor:
     out = x.new_empty(len(x), weights[1].shape[2])
     for block in blocks:
-        edges = torch.addcmul(block.unlabelled, block.similar, _same(visible[block.rows]))
+        edges = _edges(block, visible)
         scale = edges.sum(1, keepdim=True).rsqrt().nan_to_num(posinf=0)
         hidden = _layer(edges, scale, functional.dropout(x[block.rows], dropout), weights[0]).relu()
         out[block.rows] = _layer(edges, scale, functional.dropout(hidden, dropout), weights[1])
     return out
 
 
+def chebconv(x: Tensor, index: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
+    """PyG's layer on the given weights, without a bias and with lambda_max at its bound."""
+    named = {f"lins.{k}.weight": w.T for k, w in enumerate(weights)}
+    return torch.func.functional_call(
+        _chebconv(*weights.shape), named, (x, index, edges), {"lambda_max": 2.0}
+    )
+
+
+@cache
+def _chebconv(terms: int, inputs: int, outputs: int) -> nn.Module:
+    from torch_geometric.nn import ChebConv
+
+    return ChebConv(inputs, outputs, terms, bias=False)
+
+
+def geometric_logits(
+    weights: Sequence[Tensor], blocks: Sequence[Block], x: Tensor, visible: Tensor, dropout: float
+) -> Tensor:
+    """`logits` through PyG, on a list of edges."""
+    index = torch.cat([torch.cartesian_prod(block.rows, block.rows) for block in blocks]).T
+    edges = torch.cat([_edges(block, visible).flatten() for block in blocks])
+    hidden = chebconv(functional.dropout(x, dropout), index, edges, weights[0]).relu()
+    return chebconv(functional.dropout(hidden, dropout), index, edges, weights[1])
+
+
 def fit(
-    blocks: Sequence[Block], x: Tensor, target: Tensor, patient: Tensor, config: Config
+    blocks: Sequence[Block],
+    x: Tensor,
+    target: Tensor,
+    patient: Tensor,
+    config: Config,
+    logits: Callable[..., Tensor] = logits,
 ) -> tuple[Tensor, Tensor]:
     """Every node's probabilities, and each epoch's loss."""
     sizes = [(x.shape[1], config.gcn_hidden), (config.gcn_hidden, int(target.max()) + 1)]

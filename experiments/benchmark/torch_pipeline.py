@@ -1,5 +1,7 @@
 """The whole of `covid_cv` with PyTorch in place of JAX. It takes the same flags.
 
+After them, `compiled` and `mixed` turn on `torch.compile` and bfloat16. It has no `gcn_inductive`.
+
 Reading, folds, feature selection, metrics and the report are ctgcn's own on both sides, so a
 difference in time is the networks'.
 
@@ -7,29 +9,36 @@ difference in time is the networks'.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
-import pandas as pd
 import torch
 
 from ctgcn import cli
-from ctgcn.config import Config
-from ctgcn.evaluation.baseline import metadata_scores
-from ctgcn.evaluation.splits import Replica
 from ctgcn.pipelines import inputs, results, study
+from ctgcn.pipelines.plan import Job, Study, vendor_epochs
 from ctgcn.reporting.console import Console
 from ctgcn.training.selection import select
 from experiments.benchmark import torch_cnn, torch_gcn
 
 
+def with_prior(start: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    return start + torch_gcn.logits(*arguments)
+
+
 def fit_replica(
-    volumes: np.ndarray, scans: pd.DataFrame, replica: Replica, config: Config, folder: Path
-) -> dict[str, Any]:
+    volumes: np.ndarray, job: Job, tuning: torch_cnn.Tuning, folder: Path
+) -> dict[str, results.Scored]:
+    scans, replica, config, on = (
+        job.variant.cases.table,
+        job.replica,
+        job.config,
+        torch_cnn.device(),
+    )
     torch.manual_seed(1000 * replica.seed + replica.number)
-    tuning, on = torch_cnn.Tuning(), torch_cnn.device()
     names = ("label", "vendor", "hospital", "group")
     label, vendor, hospital, patient = (inputs.encode(scans[name])[0] for name in names)
 
@@ -41,7 +50,7 @@ def fit_replica(
     data, target = tensor(volumes), replica.target(label)
     outputs, found = int(max(label.max(), vendor.max())) + 1, {"vendor": np.zeros(0)}
     network = torch_cnn.build(config, outputs, tuning)
-    if epochs := study.vendor_epochs(scans, replica, config):
+    if epochs := vendor_epochs(job):
         first = torch_cnn.build(config, outputs, tuning)
         found["vendor"] = torch_cnn.train(
             first, data, tensor(replica.target(vendor)), epochs, config, tuning
@@ -58,30 +67,35 @@ def fit_replica(
     blocks = torch_gcn.build_blocks(
         x, scores.to(on), tensor(target), tensor(vendor), tensor(hospital)
     )
-    graph_scores, losses = torch_gcn.fit(blocks, x, tensor(target), tensor(patient), config)
-    baseline = metadata_scores(scans[["vendor", "hospital"]], target)
+    graph_scores, losses = torch_gcn.fit(
+        blocks,
+        x,
+        tensor(target),
+        tensor(patient),
+        config,
+        partial(with_prior, tensor(np.log(job.prior))),
+    )
     return {
-        "scores": {"cnn": scores.numpy(), "gcn": graph_scores.numpy(), "metadata": baseline},
-        "losses": found | {"gcn": losses.numpy()},
+        "cnn": results.Scored(scores.numpy(), found),
+        "gcn": results.Scored(graph_scores.numpy(), {"gcn": losses.numpy()}),
     }
 
 
-def train(plan: study.Study, folder: Path, _: Console) -> results.Outcome:
+def train(tuning: torch_cnn.Tuning, plan: Study, folder: Path, _: Console) -> results.Outcome:
     """On a CPU, a process per core takes the folds that divide evenly, and all cores the rest."""
-    volumes, scans = inputs.load_volumes(plan.cases, plan.config.shape or ()), plan.cases.table
+    volumes = inputs.load(plan.cases)
     cores = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(plan.replicas))
     even = len(plan.replicas) // cores * cores
-    jobs = [
-        joblib.delayed(fit_replica)(volumes, scans, r, plan.config, folder) for r in plan.replicas
-    ]
-    fits = joblib.Parallel(cores, mmap_mode="c")(jobs[:even]) + joblib.Parallel(1)(jobs[even:])
-    scores, losses = (
-        {name: [fit[part][name] for fit in fits] for name in fits[0][part]}
-        for part in ("scores", "losses")
-    )
-    return results.Outcome(scores, losses)
+    jobs = [joblib.delayed(fit_replica)(volumes, job, tuning, folder) for job in plan.jobs]
+    first = joblib.Parallel(cores, mmap_mode="c")(jobs[:even])
+    torch.set_num_threads(joblib.cpu_count())
+    return first + joblib.Parallel(1)(jobs[even:])
 
 
 if __name__ == "__main__":
-    flags, settings = cli.parse(sys.argv[1:])
-    study.run("covid_cv_torch", cli.cohort(flags), settings, flags.workdir, Console(), train)
+    words = {word: word in sys.argv for word in ("compiled", "mixed")}
+    flags, settings = cli.parse(
+        ["--methods=cnn,gcn,metadata", *(a for a in sys.argv[1:] if a not in words)]
+    )
+    cohort, trainer = cli.cohort(flags), partial(train, torch_cnn.Tuning(**words))
+    study.run("covid_cv", cohort, settings, flags.workdir, Console(), inputs.volumes, trainer)

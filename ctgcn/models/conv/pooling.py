@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +14,25 @@ from jax.ad_checkpoint import checkpoint_name
 from ctgcn.models.conv.stages import permute, unfused
 
 
-def max_over(y: Array, axes: Sequence[int]) -> Array:
-    """The maximum over a few short outer axes. Like PyTorch, a tie's gradient goes to the first."""
+def max_over(y: Array, axes: Sequence[int], ignored: Sequence[np.ndarray] = ()) -> Array:
+    """The maximum over a few short outer axes. Like PyTorch, a tie's gradient goes to the first.
+
+    Each of `ignored` marks values to pass over. It broadcasts to `y`.
+    """
     shape = [n if axis in axes else 1 for axis, n in enumerate(y.shape)]
     numbers = np.arange(prod(shape), dtype=np.int8).reshape(shape)
 
+    def member(v: Array, index: Sequence[int]) -> Array:
+        def part(a: Any) -> Any:
+            return a[
+                tuple(i % a.shape[k] if k in axes else slice(None) for k, i in enumerate(index))
+            ]
+
+        marks = [part(mask) for mask in ignored if part(mask).any()]
+        return reduce(lambda kept, mark: jnp.where(mark, -jnp.inf, kept), marks, part(v))
+
     def members(v: Array) -> list[Array]:
-        return [
-            v[tuple(i if axis in axes else slice(None) for axis, i in enumerate(index))]
-            for index in np.ndindex(*shape)
-        ]
+        return [member(v, index) for index in np.ndindex(*shape)]
 
     def first_equal(v: Array, best: Array) -> Array:
         winner = jnp.zeros(best.shape, jnp.int32)

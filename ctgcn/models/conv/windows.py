@@ -1,51 +1,56 @@
 """A 3-wide convolution of few input channels together with its max-pool: a network's first layer.
 
-A 4-wide window holds all that the members of one pooling window read. One product with the
-kernel, copied to each member's place, gives them all, and the unpooled image is never laid out.
+Patches are gathered a few planes at a time, with the members of each pooling window as separate
+columns. The product is pooled while it is in the cache, so the unpooled image is never laid out.
 """
 
-from itertools import product
+from math import prod
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from ctgcn.models.conv.pooling import max_over
-from ctgcn.models.conv.stages import in_chunks, permute
+from ctgcn.models.conv.stages import in_chunks, permute, unfused
 
-# Windows in one product: its result then stays in the core's own cache while it is pooled.
+# Windows in one product: its result then stays in the core's own cache.
 CHUNK_WINDOWS = 512
 
 
-def _windows(x: Array) -> Array:
-    """(n, *sizes, channels) -> (plane, taps x channels, windows in the plane)."""
-    n, *sizes, channels = x.shape
-    rank, halves = len(sizes), [size // 2 for size in sizes]
-    x = jnp.pad(x, [(0, 0), *[(1, 1)] * rank, (0, 0)])
-    x = x.reshape(n, *(length for half in halves for length in (half + 1, 2)), channels)
-    # Even and odd voxels apart, so that every tap is a contiguous slice.
-    x = permute(x, (*range(2, 2 * rank + 1, 2), 0, 1, 2 * rank + 1, *range(3, 2 * rank, 2)))
-    taps = []
-    for tap in product(range(4), repeat=rank):
-        first, *rest = (slice(t // 2, t // 2 + half) for t, half in zip(tap, halves, strict=True))
-        taps.append(x[(*(t % 2 for t in tap), slice(None), first, slice(None), *rest)])
-    return jnp.concatenate(taps, 2).reshape(n * halves[0], len(taps) * channels, -1)
+def _reads(size: int) -> np.ndarray:
+    """(tap, member, window): the place that is read along a padded axis.
+
+    Along an odd axis the last window has one member twice, which leaves its maximum as it is.
+    """
+    outputs = np.minimum(np.arange(0, size, 2) + np.arange(2)[:, None], size - 1)
+    return np.arange(3)[:, None, None] + outputs
 
 
 def convolve_and_pool(x: Array, kernel: Array) -> Array:
-    """For even sizes, stride 1 and a border of 1."""
-    rank, features = x.ndim - 2, kernel.shape[-1]
-    kernel = jnp.moveaxis(kernel, -1, 0)
-    placed = [
-        jnp.pad(kernel, [(0, 0), *((p, 1 - p) for p in member), (0, 0)])
-        for member in product(range(2), repeat=rank)
-    ]
-    u = jnp.stack(placed).reshape(2**rank * features, -1)
+    """For stride 1 and a border of 1, in 2D or 3D."""
+    n, *sizes, channels = x.shape
+    rank, features, halves = len(sizes), kernel.shape[-1], [-(-size // 2) for size in sizes]
+    x = jnp.pad(jnp.moveaxis(x, -1, -2), [(0, 0), *[(1, 1)] * (rank - 1), (0, 0), (0, 0)])
+    # A product with zeros and ones copies the last axis, so that each read along it is one row.
+    copy = np.arange(1, sizes[-1] + 1)[:, None] == _reads(sizes[-1]).ravel()
+    rows = jnp.matmul(
+        x.reshape(-1, sizes[-1]), copy.astype(x.dtype), precision=lax.Precision.HIGHEST
+    )
+    rows = rows.reshape(-1, halves[-1])
+    # Row numbers as (middle tap, last tap, channel, middle member, last member, middle window).
+    middle = _reads(sizes[1]) if rank == 3 else np.zeros((1, 1, 1), int)
+    last = np.arange(6 * channels).reshape(channels, 3, 2).swapaxes(0, 1)
+    inner = middle[:, None, None, :, None] * last.size + last[None, :, :, None, :, None]
+    inner = inner.reshape(1, -1, 1, 2 ** (rank - 1), 1, middle.shape[-1]).astype(np.int32)
+    first = np.arange(n)[:, None, None, None] * (sizes[0] + 2) + _reads(sizes[0]).transpose(2, 0, 1)
+    starts = first.reshape(-1, 3, 2) * (len(rows) // n // (sizes[0] + 2))
+    u = kernel.reshape(-1, features).T
 
     def block(planes: Array) -> Array:
-        y = u @ permute(planes, (1, 0, 2)).reshape(u.shape[1], -1)
-        y = max_over(y.reshape(2**rank, -1), [0]).reshape(features, -1)
+        index = planes.transpose(1, 2, 0).reshape(3, 1, 2, 1, -1, 1) + inner
+        patches = unfused(lambda a, i: jnp.take(a, i, 0, mode="clip"), rows, index.ravel())
+        y = max_over((u @ patches.reshape(u.shape[1], -1)).reshape(features, 2**rank, -1), [1])
         return permute(y, (1, 0)).reshape(len(planes), -1)
 
-    planes = _windows(x)
-    y = in_chunks(block, planes, CHUNK_WINDOWS // planes.shape[-1])
-    return y.reshape(len(x), *(size // 2 for size in x.shape[1:-1]), features)
+    y = in_chunks(block, jnp.asarray(starts, jnp.int32), CHUNK_WINDOWS // prod(halves[1:]))
+    return y.reshape(n, *halves, features)

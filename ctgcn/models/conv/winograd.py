@@ -6,14 +6,15 @@ element-wise loops with a long contiguous last axis; the channel sum is one batc
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ctgcn.models.conv.pooling import max_over, max_pool
+from ctgcn.models.conv.pooling import max_over
 from ctgcn.models.conv.stages import in_chunks, linear, permute
 
 INPUT = np.array(
@@ -34,6 +35,7 @@ OUTPUT = np.array(
 PAIRED = OUTPUT[[0, 2, 1, 3]]
 # Fewer tiles than this starve the matrix product; more fall out of the cache.
 CHUNK_TILES = 256
+CACHED_FLOATS = 2**19
 
 
 def _mix(matrix: np.ndarray, terms: Sequence[Array], axis: int) -> Array:
@@ -82,18 +84,45 @@ def _transform_kernel(kernel: Array) -> Array:
     return u.reshape(6**rank, *kernel.shape[-2:])
 
 
-def _block(x: Array, u: Array, pool: bool) -> Array:
-    n, *sizes, channels = x.shape
-    rank, tiles = len(sizes), [size // 4 for size in sizes]
+def _product(x: Array, u: Array, tiles: Sequence[int], output: np.ndarray, axis: int) -> Array:
+    """(done, values) to the same: `axis` and those before it, transformed, multiplied and back."""
+    done, channels = len(x), u.shape[1]
+    if axis < 0:
+        return (x.reshape(done, -1, channels) @ u).reshape(done, -1)
+    inner = prod(tiles[axis + 1 :]) * channels
+    x = linear(_to_tiles, _from_tiles, x.reshape(done, -1, tiles[axis], 4, inner)).reshape(
+        6 * done, -1
+    )
+    rest = partial(_product, tiles=tiles, output=output, axis=axis - 1)
+    if done == 1 and x.size * 1.5**axis > CACHED_FLOATS:  # a sixth at a time
+        part = jax.checkpoint(lambda pair: rest(*pair), prevent_cse=False)
+        y = lax.map(part, (x[:, None], u.reshape(6, -1, *u.shape[1:])))
+    else:
+        y = rest(x, u)
+    return _along_middle(output, y.reshape(done, 6, -1)).reshape(done, -1)
+
+
+def _beyond(size: int, axis: int, shape: Sequence[int]) -> np.ndarray:
+    """Marks the output past the end of an odd axis, among paired outputs of (n, *tiles, features)."""
+    rank = len(shape) - 2
+    member, pair, *_, tile = np.indices((2, 2, *shape[: axis + 2]), sparse=True)
+    mask = (4 * tile + 2 * pair + member == size).reshape(
+        2, 2, *tile.shape[2:], *[1] * (rank - axis)
+    )
+    mask = np.broadcast_to(mask, (2, 2, *shape)).reshape(
+        *[1] * 2 * (rank - 1 - axis), 2, 2, *[1] * 2 * axis, -1
+    )
+    mask = np.broadcast_to(mask, (*mask.shape[:-2], 2, prod(shape)))
+    return mask.reshape(*mask.shape[:-2], -1)
+
+
+def _block(x: Array, u: Array, sizes: Sequence[int], pool: bool) -> Array:
+    n, rank, tiles = len(x), len(sizes), [size // 4 for size in x.shape[1:-1]]
     # The last axis goes first: its loop is the shortest, and the data is still small.
-    for done, axis in enumerate(reversed(range(rank))):
-        inner = prod(tiles[axis + 1 :]) * channels
-        x = linear(_to_tiles, _from_tiles, x.reshape(6**done, -1, tiles[axis], 4, inner))
-    y = x.reshape(len(u), -1, channels) @ u
-    for left in reversed(range(rank)):
-        y = _along_middle(PAIRED if pool else OUTPUT, y.reshape(6**left, 6, -1))
+    y = _product(x.reshape(1, -1), u, tiles, PAIRED if pool else OUTPUT, rank - 1)
     if pool:
-        y = max_over(y.reshape(*[2] * (2 * rank - 1), -1), range(0, 2 * rank, 2))
+        odd = [_beyond(s, axis, (n, *tiles, u.shape[-1])) for axis, s in enumerate(sizes) if s % 2]
+        y = max_over(y.reshape(*[2] * (2 * rank - 1), -1), range(0, 2 * rank, 2), odd)
     side = 2 if pool else 4
     y = y.reshape(*[side] * rank, n, *tiles, -1)
     spatial = [i for axis in range(rank) for i in (rank + 1 + axis, rank - 1 - axis)]
@@ -104,10 +133,8 @@ def _block(x: Array, u: Array, pool: bool) -> Array:
 def convolve(x: Array, kernel: Array, pool: bool) -> Array:
     """The convolution, and with `pool` its 2-wide max-pool."""
     sizes = x.shape[1:-1]
-    if pool and any(size % 2 for size in sizes):
-        return max_pool(convolve(x, kernel, pool=False))
     x = jnp.pad(x, [(0, 0), *((0, -size % 4) for size in sizes), (0, 0)])
     u = _transform_kernel(kernel)
     tiles = prod(size // 4 for size in x.shape[1:-1])
-    y = in_chunks(lambda chunk: _block(chunk, u, pool), x, CHUNK_TILES // tiles)
-    return y[(slice(None), *(slice(size // 2 if pool else size) for size in sizes))]
+    y = in_chunks(lambda chunk: _block(chunk, u, sizes, pool), x, CHUNK_TILES // tiles)
+    return y[(slice(None), *(slice(-(-size // 2) if pool else size) for size in sizes))]
