@@ -43,7 +43,8 @@ def assert_matches(shape, kernel_shape, method="matmul", **options):
 CASES = {
     "winograd": ((2, 8, 4, 12, 5), (3, 3, 3, 5, 7), {}),
     "winograd, pooled, ragged tiles": ((2, 6, 10, 4, 5), (3, 3, 3, 5, 3), {"pool": True}),
-    "winograd, pooled, odd": ((1, 5, 7, 4, 6), (3, 3, 3, 6, 2), {"pool": True}),
+    "winograd, pooled, odd": ((2, 7, 11, 3, 6), (3, 3, 3, 6, 2), {"pool": True}),
+    "winograd, a sixth at a time": ((1, 16, 15, 16, 48), (3, 3, 3, 48, 3), {"pool": True}),
     "winograd, 2D, in chunks": ((4, 48, 40, 5), (3, 3, 5, 2), {"pool": True}),
     "windows": ((2, 6, 4, 8, 1), (3, 3, 3, 1, 5), {"pool": True}),
     "windows, 2D, colour, in chunks": ((3, 40, 36, 3), (3, 3, 3, 4), {"pool": True}),

@@ -46,16 +46,18 @@ def test_the_block_layer_equals_an_eigendecomposition(terms, outputs, exact):
         upper = np.triu(rng.random((size, size)) ** 3, 1)
         block[:size, :size] = upper + upper.T
     weights, layout = rng.normal(size=(terms, 5, outputs)), Blocks([np.zeros((2, 8))])
-    laplacian = scaled_laplacian(layout, [jnp.array(blocks)], jnp.ones(16, bool) if exact else None)
+    laplacian = scaled_laplacian(layout, [jnp.array(blocks)], jnp.ones(16, bool), exact)
     y = chebyshev(laplacian, jnp.array(x).reshape(16, 5), jnp.array(weights)).reshape(2, 8, -1)
     for i, n in enumerate(sizes):
         expected = spectral_filter(blocks[i, :n, :n], x[i, :n], weights, exact)
         np.testing.assert_allclose(y[i, :n], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("sends", [None, np.ones(1, bool)])
-def test_a_lone_node_has_no_neighbour_term(sends):
-    laplacian = scaled_laplacian(Blocks([np.zeros((1, 1))]), [jnp.zeros((1, 1, 1))], sends)
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_lone_node_has_no_neighbour_term(exact):
+    laplacian = scaled_laplacian(
+        Blocks([np.zeros((1, 1))]), [jnp.zeros((1, 1, 1))], jnp.ones(1, bool), exact
+    )
     assert not laplacian(jnp.ones((1, 3))).any()
 
 

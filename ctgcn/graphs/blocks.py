@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,6 +14,17 @@ from ctgcn.graphs.layout import EdgeValues
 # Clusters of like size share a stack, so that many clusters do not mean many kernels to compile.
 LEAST_FILL = 0.8
 SMALL_CLUSTER = 32
+
+
+@jax.custom_vjp
+def _symmetric_product(matrix: Array, x: Array) -> Array:
+    """For a constant matrix. A CPU takes five times as long over a transposed one."""
+    return matrix @ x
+
+
+_symmetric_product.defvjp(
+    lambda matrix, x: (matrix @ x, matrix), lambda matrix, g: (None, matrix @ g)
+)
 
 
 class Blocks(NamedTuple):
@@ -50,11 +62,8 @@ class Blocks(NamedTuple):
     def dots(self, x: Array) -> EdgeValues:
         return [jnp.matmul(p, p.mT, precision=lax.Precision.HIGHEST) for p in self._split(x)]
 
-    def degree(self, weights: EdgeValues) -> Array:
-        return self._join([block.sum(-1, keepdims=True) for block in weights])
-
     def multiply(self, weights: EdgeValues, x: Array) -> Array:
-        return self._join([a @ b for a, b in zip(weights, self._split(x), strict=True)])
+        return self._join(list(map(_symmetric_product, weights, self._split(x))))
 
     def least_eigenvalue(self, weights: EdgeValues, scale: Array) -> Array:
         least = (

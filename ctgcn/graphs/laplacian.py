@@ -9,23 +9,22 @@ from ctgcn.graphs.layout import EdgeValues, Layout
 
 
 def scaled_laplacian(
-    layout: Layout, weights: EdgeValues, sends: Array | None = None
+    layout: Layout, weights: EdgeValues, sends: Array, exact: bool
 ) -> Callable[[Array], Array]:
     """The map x -> L~ x. A node without edges, padding included, gets a row of zeros.
 
-    Given which slots send, lambda_max is that of each cluster's graph among them. Without them,
-    or in a layout that has no eigenvalues, the bound 2 stands in for it.
+    Only edges from the slots that send count. `exact` takes lambda_max from each cluster's graph
+    among those. Otherwise, or in a layout that has no eigenvalues, the bound 2 stands in for it.
     """
-    degree = layout.degree(weights)
+    sending = sends[:, None].astype(float)
+    degree = layout.multiply(weights, sending)
     linked = degree > 0
     scale = jnp.where(linked, lax.rsqrt(jnp.where(linked, degree, 1)), 0)
 
     def average(x: Array) -> Array:
-        return scale * layout.multiply(weights, scale * x)
+        return scale * layout.multiply(weights, sending * scale * x)
 
-    least = None
-    if sends is not None:
-        least = layout.least_eigenvalue(weights, jnp.where(sends[:, None], scale, 0))
+    least = layout.least_eigenvalue(weights, sending * scale) if exact else None
     if least is None:
         return lambda x: -average(x)
     gain = 2 / (1 - least)

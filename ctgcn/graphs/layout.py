@@ -28,12 +28,8 @@ class Layout(Protocol):
         """The dot product of the two ends' rows."""
         ...
 
-    def degree(self, weights: EdgeValues) -> Array:
-        """(slots, 1): the weight that each slot receives."""
-        ...
-
     def multiply(self, weights: EdgeValues, x: Array) -> Array:
-        """The adjacency matrix times `x`."""
+        """The adjacency matrix times `x`. Where edges run both ways, they must weigh the same."""
         ...
 
     def least_eigenvalue(self, weights: EdgeValues, scale: Array) -> Array | None:

@@ -36,9 +36,6 @@ class Nearest(NamedTuple):
     def dots(self, x: Array) -> EdgeValues:
         return self.pairs(lambda a, b: (a * b).sum(-1), x)
 
-    def degree(self, weights: EdgeValues) -> Array:
-        return weights[0].sum(1, keepdims=True)
-
     def multiply(self, weights: EdgeValues, x: Array) -> Array:
         # With equal counts, a sum along an axis does what a segment sum would, and much sooner.
         return (weights[0][..., None] * self._sent(x)).sum(1)

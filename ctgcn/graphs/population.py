@@ -33,13 +33,10 @@ def distances(
     return [correlation, [sum(parts[1:], parts[0]) for parts in zip(*gaps, strict=True)]]
 
 
-def links(layout: Layout, receives: Array, sends: Array) -> EdgeValues:
-    """Which edges lead from a slot that sends to another that receives."""
-    slot = jnp.arange(len(sends))
-    code = jnp.stack([jnp.where(receives, slot, -1), jnp.where(sends, slot, -1)], 1)
-    return layout.pairs(
-        lambda a, b: (a[..., 0] >= 0) & (b[..., 1] >= 0) & (a[..., 0] != b[..., 1]), code
-    )
+def links(layout: Layout, member: Array) -> EdgeValues:
+    """Which edges join two different members."""
+    slot = jnp.where(member, jnp.arange(len(member)), -1)
+    return layout.pairs(lambda a, b: (a >= 0) & (b >= 0) & (a != b), slot)
 
 
 def kernel_widths(apart: Sequence[EdgeValues], counted: EdgeValues) -> Annotated[Array, "2"]:
@@ -74,17 +71,17 @@ def with_phenotypes(
     """Sim x (1 + matching phenotypes) (Eq. 1 and 2). NaN matches nothing."""
     weights = [constant * part for part in similar]
     for values, most in zip(phenotypes.T, tolerance, strict=True):
-        match = layout.pairs(lambda a, b, most=most: jnp.abs(a - b) <= most, values)  # type: ignore[misc]
-        weights = _add(weights, similar, match)
+        gaps = layout.pairs(jnp.subtract, values)
+        parts = zip(weights, similar, gaps, strict=True)
+        weights = [jnp.where(jnp.abs(gap) <= most, w + s, w) for w, s, gap in parts]
     return weights
 
 
 def with_labels(
-    layout: Layout, weights: EdgeValues, similar: EdgeValues, label: Array
+    layout: Layout,
+    weights: EdgeValues,
+    similar: EdgeValues,
+    label: Annotated[Array, "slots classes"],
 ) -> EdgeValues:
-    """Adds Sim where two known labels are the same (Eq. 3)."""
-    return _add(weights, similar, layout.pairs(jnp.equal, jnp.where(label < 0, jnp.nan, label)))
-
-
-def _add(weights: EdgeValues, similar: EdgeValues, match: EdgeValues) -> list[Array]:
-    return [jnp.where(m, w + s, w) for w, s, m in zip(weights, similar, match, strict=True)]
+    """Adds Sim where two labels are the same (Eq. 3). They are one-hot, and zero if unknown."""
+    return [w + s * same for w, s, same in zip(weights, similar, layout.dots(label), strict=True)]

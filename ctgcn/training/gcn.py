@@ -81,8 +81,8 @@ def build_graph(config: Config, nodes: Nodes, sigma: Array | None = None) -> Gra
     target, sends = layout.arrange(nodes.target, -1), layout.arrange(nodes.sends, False)
     apart = population.distances(layout, *map(layout.arrange, (nodes.features, nodes.scores)))
     if sigma is None:
-        sigma = population.kernel_widths(apart, population.links(layout, target >= 0, target >= 0))
-    linked = population.links(layout, layout.arrange(jnp.ones_like(nodes.sends), False), sends)
+        sigma = population.kernel_widths(apart, population.links(layout, target >= 0))
+    linked = population.links(layout, layout.arrange(jnp.ones_like(nodes.sends), False))
     similar = population.similarity(apart, sigma, linked, without)
     phenotypes, constant = layout.arrange(nodes.phenotypes), float("constant" not in without)
     unlabelled = population.with_phenotypes(layout, similar, phenotypes, nodes.tolerance, constant)
@@ -90,10 +90,12 @@ def build_graph(config: Config, nodes: Nodes, sigma: Array | None = None) -> Gra
     def weights(label: Array) -> EdgeValues:
         if config.gcn_variant == "no_labels" or "labels" in without:
             return unlabelled
-        return population.with_labels(layout, unlabelled, similar, label)
+        return population.with_labels(
+            layout, unlabelled, similar, jax.nn.one_hot(label, len(nodes.prior))
+        )
 
     def laplacian(label: Array) -> Propagate:
-        return scaled_laplacian(layout, weights(label), None if _hides_labels(config) else sends)
+        return scaled_laplacian(layout, weights(label), sends, exact=not _hides_labels(config))
 
     return Graph(target, sigma, weights, laplacian)
 
@@ -130,7 +132,7 @@ def averaged(config: Config, nodes: Nodes) -> Array:
     """Each node's features as the weighted mean of its neighbours'. A lone node keeps its own."""
     graph, layout = build_graph(config, nodes), nodes.layout
     weights, x = graph.weights(graph.target), layout.arrange(nodes.features)
-    degree = layout.degree(weights)
+    degree = layout.multiply(weights, jnp.ones((len(x), 1)))
     mean = layout.multiply(weights, x) / jnp.where(degree > 0, degree, 1)
     return layout.restore(jnp.where(degree > 0, mean, x), len(nodes.target))
 

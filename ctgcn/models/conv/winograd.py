@@ -103,7 +103,7 @@ def _product(x: Array, u: Array, tiles: Sequence[int], output: np.ndarray, axis:
 
 
 def _beyond(size: int, axis: int, shape: Sequence[int]) -> np.ndarray:
-    """Marks the output past the end of an odd axis, among paired outputs of (n, *tiles, features)."""
+    """Marks the output past an odd axis's end, among paired outputs of (n, *tiles, features)."""
     rank = len(shape) - 2
     member, pair, *_, tile = np.indices((2, 2, *shape[: axis + 2]), sparse=True)
     mask = (4 * tile + 2 * pair + member == size).reshape(
