@@ -16,6 +16,7 @@ _LAZY = {
     "Result": "pipelines.results",
     "Scan": "data.scan",
     "compare": "pipelines.comparison",
+    "copd_cv": "pipelines.copd_cv",
     "covid_cv": "pipelines.covid_cv",
     "graph_cv": "pipelines.graph_cv",
     "inspect_cohort": "pipelines.inspection",
@@ -23,8 +24,11 @@ _LAZY = {
     "open_cohort": "data.cohort",
     "phantom_cohort": "data.phantom",
     "predict": "pipelines.predict",
+    "pso_svm_cv": "pipelines.flat_cv",
     "read_scan": "data.read",
+    "slices_cv": "pipelines.flat_cv",
     "write_phantom": "data.phantom",
+    "xray_cv": "pipelines.flat_cv",
 }
 __all__ = ["Config", "InputError", *_LAZY]
 
@@ -37,7 +41,11 @@ if TYPE_CHECKING:
     from ctgcn.data.scan import Scan as Scan
     from ctgcn.pipelines.comparison import Comparison as Comparison
     from ctgcn.pipelines.comparison import compare as compare
+    from ctgcn.pipelines.copd_cv import copd_cv as copd_cv
     from ctgcn.pipelines.covid_cv import covid_cv as covid_cv
+    from ctgcn.pipelines.flat_cv import pso_svm_cv as pso_svm_cv
+    from ctgcn.pipelines.flat_cv import slices_cv as slices_cv
+    from ctgcn.pipelines.flat_cv import xray_cv as xray_cv
     from ctgcn.pipelines.graph_cv import graph_cv as graph_cv
     from ctgcn.pipelines.inspection import Inspection as Inspection
     from ctgcn.pipelines.inspection import inspect_cohort as inspect_cohort

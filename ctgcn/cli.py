@@ -10,7 +10,6 @@ from absl import flags
 import ctgcn
 from ctgcn.config import (
     CHOICES,
-    EXPERIMENTS,
     PHANTOM_PATIENTS,
     SALIENCY_MAPS,
     SIZES,
@@ -19,6 +18,7 @@ from ctgcn.config import (
     spell,
 )
 from ctgcn.errors import InputError
+from ctgcn.presets import EXPERIMENTS
 from ctgcn.reporting.console import printable
 from ctgcn.training import hosts
 
@@ -28,6 +28,8 @@ USAGE = """Chest CT classification with graph networks. For research, not diagno
   ctgcn --experiment=inspect --data=manifest.csv   what is in a cohort, and what is wrong with it
   ctgcn --experiment=covid_cv --data=manifest.csv  cross-validation on your scans
   ctgcn --experiment=graph_cv --data=manifest.csv --features=features.npy   on your own features
+  ctgcn --experiment=copd_cv --data=manifest.csv   a graph of lung regions, or a table of them
+  ctgcn --experiment=xray_cv --data=FOLDER         2D images; also slices_cv and pso_svm_cv
   ctgcn --experiment=predict --model=WORKDIR --data=SCANS                   new patients
   ctgcn --experiment=compare --model=WORKDIR --against=WORKDIR              two runs, paired
 """
@@ -58,7 +60,11 @@ SWITCHES = {
     "distributed": "Run one study on several hosts; each runs this same command.",
 }
 # The flags that only some experiments take.
-ONLY = {"model": ("predict", "compare"), "against": ("compare",), "reuse": ("covid_cv",)}
+ONLY = {
+    "model": ("predict", "compare"),
+    "against": ("compare",),
+    "reuse": ("covid_cv", "slices_cv", "pso_svm_cv", "xray_cv"),
+}
 SETTINGS = {
     "folds": "Cross-validation folds. Left out: 5, or one for each held-out site.",
     "seeds": "How many times to repeat the cross-validation.",
@@ -72,6 +78,19 @@ SETTINGS = {
     "covariates": "Columns that the metadata baseline also gets, as in age,sex.",
     "controls": "Repeat the study with shuffled_labels, lungs_removed or both.",
     "sweep": "A setting and its values, as in gcn_order=1,2,3. Repeat the flag for a grid.",
+    "holdout": "One split of the patients in place of folds, as parts: 4,1,1 is train, val, test.",
+    "slices": "For 2D: how many slices to take from each volume. Left out: 8.",
+    "steps": f"For 2D: the preparation, of {', '.join(SUBSETS['steps'])}; or none.",
+    "weights": "For 2D: imagenet, random, a Hugging Face repository or a .safetensors file.",
+    "tuning": "For 2D: whether the backbone is trained, or gives frozen features.",
+    "blur": "For 2D: smallest adds four blurred copies of that class's training images.",
+    "rois": "For copd_cv: regions in each scan.",
+    "roi_size": "For copd_cv: a region's side in voxels. Left out: 41.",
+    "roi_features": "For copd_cv: what describes a region.",
+    "roi_layer": "For copd_cv: the kind of graph layer.",
+    "roi_edges": "For copd_cv: whether a region hears from all others, or the nearest.",
+    "roi_rule": "For copd_cv: how regions' scores become the patient's.",
+    "focal_gamma": "For copd_cv: the focal loss's exponent; 0 is cross-entropy.",
     "backbone": "The image network.",
     "lungs": "Whether scans are left whole, cropped to the lungs, or have them removed.",
     "shape": "The network's input size. Left out: 64,64,32, or 32,32,16 for the phantom.",
@@ -138,6 +157,8 @@ def _value(name: str, text: Any) -> Any:
             return text
         if kind in (int, float):
             return kind(text)
+        if text.strip().lower() == "none":
+            return ()
         if name in SIZES:
             return tuple(map(int, _items(text.lower().replace("x", ","))))
     except ValueError:
@@ -145,8 +166,7 @@ def _value(name: str, text: Any) -> Any:
         raise InputError(
             f"--{name} takes {wanted or 'whole numbers with commas between'}, not {text!r}."
         ) from None
-    items = _items(text.lower() if name in SUBSETS else text)
-    return () if [item.lower() for item in items] == ["none"] else tuple(items)
+    return tuple(_items(text.lower() if name in SUBSETS else text))
 
 
 def _config(values: flags.FlagValues) -> Config:
@@ -188,7 +208,8 @@ def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
     if values.data is not None:
         if values.experiment == "graph_cv" and values.features is None:
             raise InputError("graph_cv needs --features: a .npy file or a table.")
-        return ctgcn.open_cohort(values.data, **_cohort_options(values))
+        regions = True if values.experiment == "copd_cv" else None
+        return ctgcn.open_cohort(values.data, regions=regions, **_cohort_options(values))
     for name in ("scans", "columns", "classes", "series", "features"):
         if values[name].present:
             raise InputError(f"--{name} needs --data.")

@@ -1,10 +1,10 @@
 """The settings of a study. docs/settings.md describes each."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import product
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from ctgcn.errors import InputError
 
@@ -20,66 +20,71 @@ AUTO: Any = None
 # Settings by the stage that reads them. A stage is fitted once for equal values of its own.
 STUDY = (
     *("folds", "seeds", "seed", "split", "methods", "positive", "recipe"),
-    *("balance", "specificity", "covariates", "controls", "sweep"),
+    *("balance", "specificity", "covariates", "controls", "sweep", "holdout"),
 )
-IMAGE = (
-    *("backbone", "shape", "lungs", "widths", "epochs", "pretrain_epochs", "batch_size"),
-    *("learning_rate", "conv", "precision"),
-)
+TRAINING = ("backbone", "shape", "epochs", "batch_size", "learning_rate", "conv", "precision")
+VOLUME = (*TRAINING, "pretrain_epochs", "lungs", "widths")
+FLAT = (*TRAINING, "pretrain_epochs", "steps", "weights", "tuning", "blur")
+IMAGE = tuple(dict.fromkeys((*VOLUME, *FLAT)))
 FEATURES = ("reduction", "selected_features")
 GRAPH = (
     *("clusters", "phenotypes", "without", "neighbours", "gcn_start", "gcn_variant", "gcn_order"),
     *("gcn_hidden", "gcn_epochs", "gcn_learning_rate", "gcn_dropout", "gcn_l2"),
 )
+REGIONS = (
+    "rois",
+    "roi_size",
+    "roi_features",
+    "pretrain_epochs",
+    "widths",
+    "batch_size",
+    "learning_rate",
+)
+REGION_GCN = (
+    *("roi_layer", "roi_edges", "roi_rule", "focal_gamma", "neighbours", "gcn_order"),
+    *("gcn_hidden", "gcn_epochs", "gcn_learning_rate", "gcn_dropout", "gcn_l2"),
+)
+SWEEPABLE = tuple(dict.fromkeys((*IMAGE, *FEATURES, *GRAPH, *REGIONS, *REGION_GCN)))
 # These change how the work is laid out, not what it is.
 MACHINE = ("memory_gb", "side_by_side")
 
 CLASSIFIERS = ("logistic", "mlp", "svm", "random_forest", "gradient_boosting")
 GRAPH_METHODS = ("parisot", "gcn", "gcn_inductive")
-METHODS = ("cnn", "linear", *CLASSIFIERS, *GRAPH_METHODS, "metadata")
+METHODS = (
+    "cnn",
+    "linear",
+    *CLASSIFIERS,
+    "pso_svm",
+    "lightgbm",
+    *GRAPH_METHODS,
+    "emphysema",
+    "metadata",
+)
+VOLUME_BACKBONES = ("cnn3d", "resnet18", "penet")
+LIGHT_BACKBONES = ("light2", "light4")
+IMAGENET_BACKBONES = (
+    "resnet50",
+    "googlenet",
+    "vgg16",
+    "vgg19",
+    "densenet121",
+    "mobilenet_v2",
+    "inception_v3",
+)
 EDGE_TERMS = ("features", "scores", "constant", "phenotypes", "labels", "clusters")
 
-
-class Experiment(NamedTuple):
-    settings: tuple[str, ...]
-    methods: Mapping[str, tuple[str, ...]]  # each with the settings that it depends on
-    paper: Mapping[str, Any]  # what AUTO stands for
-    best: Mapping[str, Any]  # where --recipe=best differs
-
-
-def _on_features(before: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-    on_graph = dict.fromkeys(GRAPH_METHODS, before + FEATURES + GRAPH)
-    return dict.fromkeys(CLASSIFIERS, before + FEATURES) | on_graph | {"metadata": ()}
-
-
-_PAPER_GRAPH = {"reduction": "rfe", "gcn_start": "prior"}
-EXPERIMENTS = {
-    "covid_cv": Experiment(
-        (*STUDY, *IMAGE, *FEATURES, *GRAPH, "filtering"),
-        {"cnn": IMAGE} | _on_features(IMAGE),
-        {
-            "methods": ("cnn", "gcn", "gcn_inductive", "metadata"),
-            "backbone": "cnn3d",
-            "shape": PAPER_SHAPE,
-            "epochs": 16,
-            "learning_rate": 5e-4,
-            **_PAPER_GRAPH,
-        },
-        {},
-    ),
-    "graph_cv": Experiment(
-        (*STUDY, *FEATURES, *GRAPH, "filtering"),
-        {"linear": ()} | _on_features(()),
-        {"methods": ("linear", "gcn", "gcn_inductive", "metadata"), **_PAPER_GRAPH},
-        {"reduction": "components", "gcn_start": "scores"},
-    ),
-}
 
 CHOICES = {
     "split": ("patient", "hospital", "vendor", "column"),
     "recipe": ("best", "paper"),
     "balance": ("auto", "off"),
-    "backbone": ("cnn3d", "resnet18", "penet"),
+    "backbone": (*VOLUME_BACKBONES, *LIGHT_BACKBONES, *IMAGENET_BACKBONES),
+    "tuning": ("finetune", "frozen"),
+    "blur": ("smallest", "off"),
+    "roi_features": ("histograms", "cnn"),
+    "roi_layer": ("chebyshev", "plain", "attention"),
+    "roi_edges": ("clique", "near"),
+    "roi_rule": ("mean", "all", "noisy_or", "pooled"),
     "lungs": ("whole", "crop", "removed"),
     "conv": ("auto", "native", "matmul"),
     "precision": ("float32", "bfloat16"),
@@ -91,6 +96,7 @@ SUBSETS = {
     "methods": METHODS,
     "controls": ("shuffled_labels", "lungs_removed"),
     "without": EDGE_TERMS,
+    "steps": ("gamma", "clahe", "lungs", "ellipse", "scales"),
 }
 # The least and the most of each whole number.
 RANGES = {
@@ -102,6 +108,9 @@ RANGES = {
     "batch_size": (1, 4096),
     "selected_features": (2, 100_000),
     "neighbours": (1, 1000),
+    "slices": (1, 1000),
+    "rois": (1, 2000),
+    "roi_size": (3, 128),
     "gcn_order": (0, 32),
     "gcn_hidden": (1, 4096),
     "gcn_epochs": (1, 100_000),
@@ -109,7 +118,7 @@ RANGES = {
 }
 POSITIVE = ("learning_rate", "gcn_learning_rate", "memory_gb")
 FRACTIONS = ("gcn_dropout", "specificity")
-SIZES = ("shape", "widths")
+SIZES = ("shape", "widths", "holdout")
 COLUMNS = ("covariates", "clusters", "phenotypes")
 
 
@@ -129,17 +138,32 @@ class Config:
     covariates: tuple[str, ...] = ()
     controls: tuple[str, ...] = ()
     sweep: Any = ()  # a mapping from settings to their values, kept as pairs
+    holdout: tuple[int, ...] = ()
 
     backbone: str = AUTO
     shape: tuple[int, ...] = AUTO
     lungs: str = "whole"
     widths: tuple[int, ...] = (30, 60, 90, 120, 150, 150)
     epochs: int = AUTO
-    pretrain_epochs: int = 2
-    batch_size: int = 16
+    pretrain_epochs: int = AUTO
+    batch_size: int = AUTO
     learning_rate: float = AUTO
     conv: str = "auto"
     precision: str = "float32"
+
+    slices: int = AUTO
+    steps: tuple[str, ...] = AUTO
+    weights: str = AUTO
+    tuning: str = AUTO
+    blur: str = AUTO
+
+    rois: int = 50
+    roi_size: int = AUTO
+    roi_features: str = "histograms"
+    roi_layer: str = "chebyshev"
+    roi_edges: str = "clique"
+    roi_rule: str = AUTO
+    focal_gamma: float = 2.0
 
     reduction: str = AUTO
     selected_features: int = 20
@@ -151,9 +175,9 @@ class Config:
     gcn_variant: str = "hidden_labels"
     gcn_order: int = 3
     gcn_hidden: int = 64
-    gcn_epochs: int = 200
-    gcn_learning_rate: float = 5e-3
-    gcn_dropout: float = 0.1
+    gcn_epochs: int = AUTO
+    gcn_learning_rate: float = AUTO
+    gcn_dropout: float = AUTO
     gcn_l2: float = 5e-4
     filtering: bool = False
 
@@ -165,31 +189,40 @@ class Config:
             if (value := getattr(self, name)) is not None:
                 self._set(name, (value,) if isinstance(value, str) else tuple(value))
         for name, choices in CHOICES.items():
-            self._require(name, choices.__contains__, f"one of {', '.join(choices)}")
+            self.require(name, choices.__contains__, f"one of {', '.join(choices)}")
         for name, (least, most) in RANGES.items():
-            self._require(name, range(least, most + 1).__contains__, f"from {least} to {most}")
+            self.require(name, range(least, most + 1).__contains__, f"from {least} to {most}")
         for name in POSITIVE:
-            self._require(name, lambda v: 0 < v < inf, "above 0")
+            self.require(name, lambda v: 0 < v < inf, "above 0")
         for name in FRACTIONS:
-            self._require(name, lambda v: 0 <= v < 1, "at least 0 and below 1")
-        self._require("gcn_l2", lambda v: 0 <= v < inf, "at least 0")
-        self._require("methods", bool, f"some of {', '.join(METHODS)}")
+            self.require(name, lambda v: 0 <= v < 1, "at least 0 and below 1")
+        for name in ("gcn_l2", "focal_gamma"):
+            self.require(name, lambda v: 0 <= v < inf, "at least 0")
+        self.require(
+            "holdout",
+            lambda v: not v or (len(v) == 3 and min(v[::2]) > 0 <= v[1] and sum(v) <= 100),
+            "the parts for training, validation and testing, such as 4,1,1, of at most 100 in all",
+        )
+        self.require(
+            "holdout", lambda v: not v or self.split == "patient", "used with --split=patient"
+        )
+        self.require("methods", bool, f"some of {', '.join(METHODS)}")
         for name, choices in SUBSETS.items():
-            self._require(name, set(choices).issuperset, f"some of {', '.join(choices)}")
+            self.require(name, set(choices).issuperset, f"some of {', '.join(choices)}")
             if value := getattr(self, name):  # another order does not make another study
                 self._set(name, tuple(choice for choice in choices if choice in value))
-        self._require(
+        self.require(
             "widths",
             lambda v: 1 <= len(v) <= 12 and all(2 <= width <= 2048 for width in v),
             "1 to 12 channel counts, each from 2 to 2048",
         )
-        self._require(
+        self.require(
             "shape",
-            lambda v: len(v) == 3 and min(v) >= 1 and 1 < prod(v) <= MOST_VOXELS,
-            "three sizes such as 64,64,32, with at most 256^3 voxels",
+            lambda v: len(v) in (2, 3) and min(v) >= 1 and 1 < prod(v) <= MOST_VOXELS,
+            "three sizes such as 64,64,32, or two for 2D, with at most 256^3 voxels",
         )
         self._set("sweep", tuple(self._swept(*pair) for pair in dict(self.sweep).items()))
-        self._require(
+        self.require(
             "sweep",
             lambda v: prod(len(values) for _, values in v) <= MOST_SWEEP_POINTS,
             f"at most {MOST_SWEEP_POINTS} combinations",
@@ -198,7 +231,7 @@ class Config:
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
 
-    def _require(self, name: str, holds: Any, wanted: str) -> None:
+    def require(self, name: str, holds: Any, wanted: str) -> None:
         if (value := getattr(self, name)) is not None and not holds(value):
             raise InputError(f"The setting {name} must be {wanted}; it is {spell(value)}.")
 
@@ -210,6 +243,10 @@ class Config:
             raise InputError(f"--sweep: {name} has no values. Write --sweep={name}=A,B.")
         return name, distinct
 
+    @property
+    def is_flat(self) -> bool:
+        return self.backbone not in VOLUME_BACKBONES
+
     def only(self, names: Iterable[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
@@ -217,25 +254,6 @@ class Config:
         """Every combination of the swept values."""
         swept = dict(self.sweep)
         return [dict(zip(swept, v, strict=True)) for v in product(*swept.values()) if swept]
-
-    def resolve(self, experiment: str) -> "Config":
-        """The settings with the experiment's defaults in place of AUTO."""
-        known = EXPERIMENTS[experiment]
-        defaults = {**known.paper, **(known.best if self.recipe == "best" else {})}
-        filled = replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is AUTO})
-        filled._require(
-            "methods", set(known.methods).issuperset, f"some of {', '.join(known.methods)}"
-        )
-        return filled
-
-    def unused(self, experiment: str) -> list[str]:
-        """The settings that were changed, but which the experiment does not read."""
-        read = (*EXPERIMENTS[experiment].settings, *MACHINE)
-        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        return [name for name in changed if name not in read]
-
-
-SWEEPABLE = (*IMAGE, *FEATURES, *GRAPH)
 
 
 def spell(value: Any, joint: str = ",") -> str:

@@ -20,6 +20,7 @@ from ctgcn.graphs.nearest import nearest
 from ctgcn.models.chebyshev import chebyshev
 from ctgcn.pipelines.graph_nodes import make_nodes
 from ctgcn.pipelines.links import Links
+from ctgcn.presets import resolve
 from ctgcn.training import gcn, noise
 from ctgcn.training.journal import Journal
 from ctgcn.training.linear import left_out
@@ -75,7 +76,7 @@ def cohort(count=40, classes=2, clusters=(0, 0, 1), inductive=False, neighbours=
 
 
 def configured(**settings):
-    return Config(**{"gcn_epochs": 15} | settings).resolve("covid_cv")
+    return resolve(Config(**{"gcn_epochs": 15} | settings), "covid_cv")
 
 
 def fit_all(replicas, **settings):

@@ -6,7 +6,7 @@ import ctgcn
 PACKAGE = Path(ctgcn.__file__).parent
 LAYERS = [
     *("cli", "pipelines", "reporting", "evaluation", "training", "models"),
-    *("graphs", "imaging", "data", "config", "errors"),
+    *("graphs", "imaging", "data", "presets", "config", "errors"),
 ]
 
 

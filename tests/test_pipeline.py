@@ -16,6 +16,7 @@ from ctgcn import InputError, cli, covid_cv, inspect_cohort, load_model, open_co
 from ctgcn.models.cnn3d import Cnn3d
 from ctgcn.pipelines import image_stage, inputs, model
 from ctgcn.pipelines.plan import make_plan
+from ctgcn.presets import resolve, unused
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console
 from tests.writers import (
@@ -320,8 +321,8 @@ def test_the_phantoms_results_are_marked(tmp_path, capsys):
 def test_flagfiles_parse_and_every_flag_is_documented(capsys):
     for file in ROOT.glob("experiments/**/*.flags"):
         flags, config = cli.parse([f"--flagfile={file}"])
-        assert config.resolve(flags.experiment).methods
-        assert not config.unused(flags.experiment)
+        assert resolve(config, flags.experiment).methods
+        assert not unused(config, flags.experiment)
         assert f"--flagfile={file.relative_to(ROOT).as_posix()} " in file.read_text()
     assert cli.main(["--help"]) == 0
     names = re.findall(r"^ +--(?:\[no\])?(\w+):", capsys.readouterr().out, re.MULTILINE)

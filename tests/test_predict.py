@@ -16,6 +16,7 @@ from ctgcn import Config, InputError, cli, covid_cv, open_cohort, predict
 from ctgcn.imaging.resample import from_network_grid, network_input
 from ctgcn.models.cnn3d import Cnn3d
 from ctgcn.pipelines import graph_nodes
+from ctgcn.presets import resolve
 from ctgcn.training.cnn import sensitivity
 from tests import writers
 from tests.writers import TINY_CONFIG, anatomy, write_cohort, write_manifest, write_nifti
@@ -145,7 +146,8 @@ def test_saliency_is_the_gradient_of_the_log_odds(study):
         Cnn3d((6, 8), 2, "native"),
     )
     odds = jax.jit(jax.grad(lambda x, p: network.apply(p, x[None])[0][0] @ np.float32([0.5, -0.5])))
-    found = sensitivity(TINY_CONFIG.resolve("covid_cv"), params, 2, 2)(volume)
+    directions = [p["params"]["head"]["kernel"] @ [0.5, -0.5] for p in params]
+    found = sensitivity(resolve(TINY_CONFIG, "covid_cv"), params)(volume, directions)
     np.testing.assert_allclose(found, np.mean([abs(odds(volume, p)) for p in params], 0), atol=1e-4)
 
 

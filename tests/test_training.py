@@ -11,6 +11,7 @@ from flax import linen as nn
 
 from ctgcn import InputError
 from ctgcn.models.residual3d import PeNet, ResNet18
+from ctgcn.presets import resolve
 from ctgcn.training import cnn, loop
 from ctgcn.training.journal import Journal, read_arrays
 from ctgcn.training.replicas import stack
@@ -21,7 +22,7 @@ VOLUMES = np.random.default_rng(0).standard_normal((21, 8, 8, 4), "f")
 LABEL = np.arange(21, dtype=np.int32) % 2
 
 
-CONFIG = TINY_CONFIG.resolve("covid_cv")
+CONFIG = resolve(TINY_CONFIG, "covid_cv")
 
 
 def task(fold, epochs=2):
@@ -173,12 +174,12 @@ def test_batch_statistics_follow_training_and_are_fixed_when_scoring(monkeypatch
 
         @nn.compact
         def __call__(self, x, train=False):
-            features = nn.BatchNorm(not train, momentum=0.5)(x.reshape(len(x), -1, 1)).max(1)
+            features = nn.BatchNorm(not train, momentum=0.9)(x.reshape(len(x), -1, 1)).max(1)
             return nn.Dense(2, name="head")(features), features
 
     monkeypatch.setattr(cnn, "image_network", lambda *_: Normed())
     trainer = cnn.CnnTrainer(VOLUMES + 5, CONFIG, 2, 1)
-    ((params, _),) = fit(trainer, [task(0, 6)])
+    ((params, _),) = fit(trainer, [task(0, 1)])
     assert params["batch_stats"]["BatchNorm_0"]["mean"] == pytest.approx(5, abs=0.1)
     ((_, features),) = trainer.embed([params], 2)
     assert_close(features[:1], Normed().apply(params, VOLUMES[:1] + 5)[1], 1e-5)

@@ -15,7 +15,7 @@ from ctgcn.data.features import feature_summary
 from ctgcn.data.identity import identify, without_placeholders
 from ctgcn.data.names import one_spelling
 from ctgcn.data.prepare import Preparation, Summary, prepare, prepare_all
-from ctgcn.data.scan import ScanError
+from ctgcn.data.scan import Scan, ScanError
 from ctgcn.errors import InputError
 
 
@@ -39,6 +39,7 @@ class Cases:
     problems: tuple[Problem, ...]
     duplicates: tuple[tuple[int, int], ...]  # rows of `table`
     fingerprints: tuple[Fingerprint, ...]
+    alike: tuple[tuple[int, int], ...] = ()  # 2D images that look like one patient's
 
     @property
     def classes(self) -> list[str]:
@@ -47,6 +48,9 @@ class Cases:
     @property
     def entries(self) -> list[Entry]:
         return [self.cohort.entries[number - 1] for number in self.table.get("number", [])]
+
+    def scan(self, row: int) -> Scan:
+        return cast(Source, self.entries[row].source).read()
 
     def volumes(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         cache, entries = Cache(self.cohort.cache_dir), self.entries
@@ -92,7 +96,7 @@ def read_cases(
         summaries = prepare_all(sources, preparation, Cache(cohort.cache_dir), done)
     header_ids = [s.facts["header_patient"] for s in summaries if isinstance(s, Summary)]
     people = set(without_placeholders(header_ids)) - {""}
-    rows, prints, problems = [], [], []
+    rows, prints, thumbnails, problems = [], [], [], []
     for number, (entry, found) in enumerate(zip(cohort.entries, summaries, strict=True), 1):
         if isinstance(found, ScanError):
             problems.append(Problem(number, entry, found))
@@ -106,7 +110,8 @@ def read_cases(
         else:
             rows.append(_row(number, entry, found))
             prints += [found.fingerprint] if found.fingerprint else []
-    table, duplicates = pd.DataFrame(rows, dtype=object), []
+            thumbnails += [] if found.thumbnail is None else [found.thumbnail]
+    table, duplicates, alike = pd.DataFrame(rows, dtype=object), [], []
     if rows:
         for column in ("vendor", "hospital", "fold"):
             table[column] = one_spelling(table[column])
@@ -119,5 +124,12 @@ def read_cases(
             if prints
             else equal_pairs(digests)
         )
-        table["patient"], table["group"] = identify(table, duplicates)
-    return Cases(cohort, preparation, table, tuple(problems), tuple(duplicates), tuple(prints))
+        if preparation and preparation.likeness:
+            alike = preparation.likeness.pairs(thumbnails)
+        # Ids, where both images have one, know better than a resemblance.
+        unnamed = ((table.listed_patient == "") & (table.header_patient == "")).to_numpy()
+        together = [*duplicates, *((a, b) for a, b in alike if unnamed[a] or unnamed[b])]
+        table["patient"], table["group"] = identify(table, together)
+    return Cases(
+        cohort, preparation, table, tuple(problems), tuple(duplicates), tuple(prints), tuple(alike)
+    )

@@ -66,6 +66,23 @@ def warnings(cases: Cases) -> list[str]:
             f"The cohort mixes Hounsfield units with other values ({which} are not in HU). A "
             "network can tell the two apart, so a result may reflect the format, not the disease."
         )
+    if (
+        cases.preparation
+        and cases.preparation.likeness
+        and len(table)
+        and not cases.cohort.synthetic
+    ):
+        if unnamed := sum((table.listed_patient == "") & (table.header_patient == "")):
+            found.append(
+                f"Nothing names the patient of {count(unnamed, 'image')}. Near-duplicates stay in "
+                f"one fold ({count(table.group.nunique(), 'group')} in all), but the rest may "
+                "still leak: other images of one patient make a result too good."
+            )
+        if apart := [(a, b) for a, b in cases.alike if table.group[a] != table.group[b]]:
+            shown = ", ".join(f"{table.number[a]} and {table.number[b]}" for a, b in apart[:10])
+            found.append(
+                f"Pairs of images that look alike but differ in patient: {len(apart)} ({shown})."
+            )
     if gaps := sum("may be missing" in note for notes in table.get("notes", []) for note in notes):
         found.append(f"Slices may be missing from {count(gaps, 'scan')}: their numbers have gaps.")
     return found
@@ -91,7 +108,7 @@ def notes(cases: Cases) -> list[str]:
         )
     if copies := len({copy for _, copy in cases.duplicates}):
         found.append(f"Duplicates of other scans: {copies}. Each stays in its original's fold.")
-    if "hounsfield" in table and not table.hounsfield.any():
+    if cases.preparation and not cases.preparation.likeness and not table.hounsfield.any():
         found.append("The values are not Hounsfield units, and were not clipped.")
     if remarked := sum(map(bool, table.notes)):
         found.append(

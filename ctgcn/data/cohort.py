@@ -12,9 +12,19 @@ from ctgcn.data.discover import Found, find_scans
 from ctgcn.data.entry import NOT_PICKED, Cohort, Entry
 from ctgcn.data.features import feature_entries
 from ctgcn.data.join import join
-from ctgcn.data.manifest import LABEL, SCAN, SYNONYMS, Needed, path_entries, read_manifest
+from ctgcn.data.manifest import (
+    LABEL,
+    SCAN,
+    SYNONYMS,
+    Needed,
+    manifest_rows,
+    path_entries,
+    read_roles,
+)
 from ctgcn.data.names import class_name
 from ctgcn.data.read import Files
+from ctgcn.data.region_table import looks_like_regions, region_entries
+from ctgcn.data.table import MOST_BYTES, MOST_FEATURE_BYTES
 from ctgcn.errors import InputError
 
 AnyPath = str | os.PathLike[str]
@@ -98,13 +108,24 @@ def _from_manifest(
     features: Path | None,
     columns: Mapping[str, str],
     needed: Needed,
+    regions: bool | None,
     series: str,
     cache: Cache,
 ) -> Cohort:
-    rows, base = read_manifest(path, columns, needed), scans or path.parent
+    table, roles = read_roles(path, columns, needed, MOST_FEATURE_BYTES if regions else MOST_BYTES)
     name = path.parent.name if path.stem.lower() == "manifest" else path.stem
     # The phantom's manifest has this column, so its results stay marked when read from disk.
-    synthetic = any(row.others.get("synthetic", "").lower() in ("true", "yes", "1") for row in rows)
+    marks = [
+        cells[i] for i, n in enumerate(table.header) if n == "synthetic" for _, cells in table.rows
+    ]
+    synthetic = any(mark.lower() in ("true", "yes", "1") for mark in marks)
+    pathless = "patient" in roles and not (
+        scans or features or roles.keys() & {"path", "accession"}
+    )
+    if pathless and (looks_like_regions(table, roles) if regions is None else regions):
+        entries, names, notes = region_entries(path, table, roles)
+        return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
+    rows, base = manifest_rows(table, roles), scans or path.parent
     if features:
         entries, names, notes = feature_entries(features, rows, columns)
         return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
@@ -146,6 +167,7 @@ def open_cohort(
     skip_unreadable: bool = False,
     cache_dir: AnyPath | None = None,
     features: AnyPath | None = None,
+    regions: bool | None = None,
     known_classes: Collection[str] | None = None,
 ) -> Cohort:
     """Lists the scans of a manifest, or of a folder with one subfolder for each class.
@@ -159,6 +181,7 @@ def open_cohort(
         skip_unreadable: go on without unusable scans, and list them, instead of stopping.
         cache_dir: where preprocessed scans are kept; by default the user's cache folder.
         features: a .npy file or a table with a row for each manifest row, in place of scans.
+        regions: whether a table without paths holds region features; by default, by its looks.
         known_classes: a model's classes, for scans that it is to score. Labels are then optional:
             `data` may be one scan, and only folders with such names are class folders.
     """
@@ -182,7 +205,9 @@ def open_cohort(
         if not path.is_dir() and (labelled or path.name.lower().endswith(TABLES)):
             needed = [*[LABEL] * labelled, *[SCAN] * (features is None)]
             table = None if features is None else _absolute(features)
-            cohort = _from_manifest(path, root, table, columns or {}, needed, series, cache)
+            cohort = _from_manifest(
+                path, root, table, columns or {}, needed, regions, series, cache
+            )
         elif root or columns or features:
             raise InputError(
                 f"--scans, --columns and --features go with a manifest, but {data} is not one."

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.data.cases import Cases
-from ctgcn.data.manifest import SYNONYMS
+from ctgcn.data.manifest import PERSONAL, SYNONYMS
 from ctgcn.data.names import folded, key, known
 from ctgcn.errors import InputError
 
-PERSONAL = {"sex": ("sex", "gender", "patientsex"), "age": ("age", "ageyears", "patientage")}
 SEXES = {"m": "male", "man": "male", "f": "female", "w": "female", "woman": "female"}
 AGE = re.compile(r"(\d+(?:[.,]\d*)?) ?(?:\+|([ymwd])[a-z]*)?")
 PER_YEAR = {"m": 12, "w": 52, "d": 365}

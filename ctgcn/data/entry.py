@@ -40,6 +40,7 @@ class Entry:
     columns: Mapping[str, str] = field(default_factory=dict)  # the manifest's other cells
     split: str = ""
     values: np.ndarray | None = field(default=None, compare=False)  # features, in place of a scan
+    places: np.ndarray | None = field(default=None, compare=False)  # of regions, in millimetres
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,7 @@ class Cohort:
     notes: tuple[str, ...] = ()  # without paths or ids: the report shows them
     needs_labels: bool = True
     feature_names: tuple[str, ...] = ()  # one for each feature, if the entries hold features
+
+    @property
+    def of_regions(self) -> bool:
+        return np.ndim(self.entries[0].values) == 2  # type: ignore[arg-type]

@@ -75,7 +75,7 @@ def join(
             # An export's paths often spell the patient's name, so they are not used as ids.
             entry = row.entry(
                 name if seen[name] == 1 else f"{name} #{seen[name]}",
-                replace(scan.source, series=row.cells.get("series") or series),
+                replace(scan.source, series=row.cells.get("series") or series, mask=row.mask(root)),
             )
             # An id that was joined on is the header's, and so holds within one hospital only.
             scoped = bool(scan.header.patient) and len(all_sites) > 1

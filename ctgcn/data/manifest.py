@@ -8,7 +8,7 @@ from ctgcn.data.entry import Entry, Source
 from ctgcn.data.names import class_name, key, known, tidy, vendor_name
 from ctgcn.data.read import Files
 from ctgcn.data.scan import ScanError
-from ctgcn.data.table import read_table
+from ctgcn.data.table import Table, read_table
 from ctgcn.errors import InputError
 
 # Compared without case, spaces or punctuation. A role's own name beats its synonyms.
@@ -21,9 +21,11 @@ SYNONYMS = {
     "hospital": "site siteid institution institutionname center centre hospitalname hospitalid",
     "fold": "cvfold foldid kfold",
     "split": "datasplit",
+    "mask": "lungmask",
     "series": "seriesnumber seriesuid seriesinstanceuid",
     "accession": "accessionnumber accessionno accno",
 }
+PERSONAL = {"sex": ("sex", "gender", "patientsex"), "age": ("age", "ageyears", "patientage")}
 # Each item lists roles of which a table must have one.
 Needed = Sequence[Sequence[str]]
 LABEL, SCAN = ("label",), ("path", "patient", "accession")
@@ -34,6 +36,10 @@ class Row:
     number: int
     cells: Mapping[str, str]  # by role; only the roles that the manifest has
     others: Mapping[str, str]  # by column name
+
+    def mask(self, base: Path) -> Path | None:
+        written = known(self.cells.get("mask", ""))
+        return base / written.replace("\\", "/") if written else None
 
     def entry(self, id: str, source: Source | ScanError) -> Entry:
         cells = self.cells
@@ -51,7 +57,7 @@ class Row:
         )
 
 
-def candidates(header: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]]:
+def _candidates(header: Sequence[str], named: Mapping[str, str]) -> dict[str, list[int]]:
     """For each role, the columns that may fill it."""
     keys, claimed = [key(name) for name in header], {key(name) for name in named.values()}
     found = {}
@@ -67,10 +73,10 @@ def candidates(header: Sequence[str], named: Mapping[str, str]) -> dict[str, lis
     return found
 
 
-def find_roles(
+def _roles(
     path: Path, header: Sequence[str], named: Mapping[str, str], needed: Needed
 ) -> dict[str, int]:
-    found, there = candidates(header, named), ", ".join(filter(None, map(tidy, header)))[:300]
+    found, there = _candidates(header, named), ", ".join(filter(None, map(tidy, header)))[:300]
     for role, name in named.items():
         if name and role not in found:
             raise InputError(f"{path} has no column {name!r}. Its columns are: {there}.")
@@ -90,12 +96,19 @@ def find_roles(
     return {role: places[0] for role, places in found.items()}
 
 
-def read_manifest(path: Path, named: Mapping[str, str], needed: Needed) -> list[Row]:
+def read_roles(
+    path: Path, named: Mapping[str, str], needed: Needed, limit: int
+) -> tuple[Table, dict[str, int]]:
     """`named` gives the column of a role, or with an empty name says that it has none."""
-    header, rows, _ = read_table(path, lambda cells: len(candidates(cells, named)))
-    roles = find_roles(path, header, named, needed)
-    if not rows:
+    table = read_table(path, lambda cells: len(_candidates(cells, named)), limit)
+    roles = _roles(path, table.header, named, needed)
+    if not table.rows:
         raise InputError(f"{path} has a header but no rows.")
+    return table, roles
+
+
+def manifest_rows(table: Table, roles: Mapping[str, int]) -> list[Row]:
+    header, rows, _ = table
     others = {i: tidy(name) for i, name in enumerate(header) if name and i not in roles.values()}
     return [
         Row(
@@ -114,6 +127,7 @@ def path_entries(rows: Sequence[Row], base: Path, series: str) -> list[Entry]:
         written = row.cells["path"]
         if not written:
             return ScanError("the row has no path")
-        return Files(base / written.replace("\\", "/"), row.cells.get("series") or series)
+        file = base / written.replace("\\", "/")
+        return Files(file, row.cells.get("series") or series, mask=row.mask(base))
 
     return [row.entry(row.cells["path"], source(row)) for row in rows]

@@ -2,7 +2,8 @@
 
 import csv
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -11,7 +12,9 @@ import numpy as np
 
 from ctgcn.config import PHANTOM_PATIENTS
 from ctgcn.data.anatomy import VENDORS, Chest, inside, scanned
+from ctgcn.data.emphysema import Emphysema
 from ctgcn.data.entry import Cohort, Entry
+from ctgcn.data.formats.images import as_image
 from ctgcn.data.scan import Scan
 from ctgcn.errors import InputError
 
@@ -111,3 +114,43 @@ def with_phantom_features(cohort: Cohort) -> Cohort:
         entries.append(replace(entry, values=noise + source.ill * disease + shift))
     names = tuple(f"#{number + 1}" for number in range(FEATURES))
     return replace(cohort, entries=tuple(entries), feature_names=names)
+
+
+def _recast(cohort: Cohort, change: Callable[[Entry, Phantom], Entry]) -> Cohort:
+    """The cohort itself, unless it is of phantoms."""
+    entries = [change(e, e.source) for e in cohort.entries if isinstance(e.source, Phantom)]
+    return replace(cohort, entries=tuple(entries)) if entries else cohort
+
+
+def with_emphysema(cohort: Cohort) -> Cohort:
+    def change(entry: Entry, source: Phantom) -> Entry:
+        return replace(
+            entry, label="copd" if source.ill else "normal", source=Emphysema(*astuple(source))
+        )
+
+    return _recast(cohort, change)
+
+
+@dataclass(frozen=True)
+class FlatPhantom:
+    """A phantom from the front, as a radiograph shows it; or a thick axial slice of it."""
+
+    chest: Phantom
+    radiograph: bool
+
+    def size(self) -> int:
+        return self.chest.size()
+
+    def signature(self) -> str:
+        return repr(self)
+
+    def read(self) -> Scan:
+        voxels = self.chest.read().voxels[::-1, ::-1, ::-1]
+        pixels = voxels.mean(1).repeat(2, 1) if self.radiograph else voxels[:, :, 14:24].mean(2)
+        return Scan(as_image(pixels.T, hounsfield=False), np.eye(4))
+
+
+def with_flat_phantoms(cohort: Cohort, radiographs: bool) -> Cohort:
+    return _recast(
+        cohort, lambda entry, source: replace(entry, source=FlatPhantom(source, radiographs))
+    )

@@ -24,22 +24,31 @@ def middle_slice(volume: np.ndarray) -> np.ndarray:
     return ((volume[::-1, ::-1, volume.shape[2] // 2].T + 2) / 4.5).clip(0, 1)
 
 
+class Likeness(NamedTuple):
+    """How 2D images are found that may be one patient's."""
+
+    thumbnail: Callable[[Scan], np.ndarray]
+    pairs: Callable[[Sequence[np.ndarray]], list[tuple[int, int]]]
+
+
 class Preparation(NamedTuple):
     """How a scan becomes a network's input. `settings` must spell all that `apply` depends on."""
 
     apply: Callable[[Scan], np.ndarray]
     settings: str
     picture: Callable[[np.ndarray], np.ndarray] | None = middle_slice  # of an input, for reports
+    likeness: Likeness | None = None  # for 2D images alone
 
 
 class Summary(NamedTuple):
     key: str  # where the cache has the input
     facts: dict[str, Any]
     fingerprint: Fingerprint | None
+    thumbnail: np.ndarray | None = None
 
 
-def _require_usable(scan: Scan) -> None:
-    if min(scan.voxels.shape) == 1:
+def _require_usable(scan: Scan, flat: bool) -> None:
+    if min(scan.voxels.shape) == 1 and not flat:
         raise ScanError("it is a single slice", "name a volume, or the folder of a whole series")
     some = sample(scan.voxels)
     if np.ptp(some) == 0 and np.ptp(scan.voxels) == 0:
@@ -50,7 +59,7 @@ def _require_usable(scan: Scan) -> None:
 
 def prepare(source: Source, preparation: Preparation) -> Record:
     scan = source.read()
-    _require_usable(scan)
+    _require_usable(scan, flat=preparation.likeness is not None)
     volume = preparation.apply(scan)
     facts = {
         "vendor": scan.vendor,
@@ -65,12 +74,18 @@ def prepare(source: Source, preparation: Preparation) -> Record:
         "notes": scan.notes,
         "digest": digest(scan.voxels),
     }
-    return facts, {"volume": volume, **fingerprint(scan.voxels)._asdict()}
+    small = {"thumbnail": preparation.likeness.thumbnail(scan)} if preparation.likeness else {}
+    return facts, {"volume": volume, **small, **fingerprint(scan.voxels)._asdict()}
 
 
 def _summary(key: str, record: Record) -> Summary:
     facts, arrays = record
-    return Summary(key, facts, Fingerprint(*(arrays[name] for name in Fingerprint._fields)))
+    return Summary(
+        key,
+        facts,
+        Fingerprint(*(arrays[name] for name in Fingerprint._fields)),
+        arrays.get("thumbnail"),
+    )
 
 
 def _fill(key: str, source: Source, preparation: Preparation, cache: Cache) -> Summary | ScanError:

@@ -1,6 +1,8 @@
 """Reads a scan of any format."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,6 +13,20 @@ from ctgcn.data.formats import dicom, dicom_files, pictures, volumes
 from ctgcn.data.scan import Scan, ScanError, standardise
 
 
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Whatever goes wrong in reading a scan becomes an error of that scan."""
+    try:
+        yield
+    except ScanError:
+        raise
+    except MemoryError as error:
+        raise ScanError("the scan does not fit in memory") from error
+    except Exception as error:  # each library has its own classes for a broken file
+        said = (str(error).strip() or type(error).__name__).splitlines()[-1]
+        raise ScanError("the file is unreadable, damaged or cut short", said) from error
+
+
 @dataclass(frozen=True)
 class Files:
     """A scan on disk: a file, a folder, or `only` some files of a folder."""
@@ -18,6 +34,7 @@ class Files:
     path: Path
     series: str = ""
     only: tuple[str, ...] = ()
+    mask: Path | None = None
 
     def listed(self) -> list[str]:
         if not self.path.exists():
@@ -32,19 +49,14 @@ class Files:
     def signature(self) -> str:
         listed = self.listed()
         detached = [f for v in filter(files.is_volume, listed) for f in volumes.data_files(Path(v))]
-        return repr(self.series) + files.signature([*listed, *map(str, detached)])
+        mask = Files(self.mask).signature() if self.mask and self.mask.exists() else self.mask
+        return repr((self.series, mask)) + files.signature([*listed, *map(str, detached)])
 
     def read(self) -> Scan:
         """The scan in its stored number type, which is often half the size of float32."""
-        try:
-            return standardise(self._decode(self.listed()))
-        except ScanError:
-            raise
-        except MemoryError as error:
-            raise ScanError("the scan does not fit in memory") from error
-        except Exception as error:  # each library has its own classes for a broken file
-            said = (str(error).strip() or type(error).__name__).splitlines()[-1]
-            raise ScanError("the file is unreadable, damaged or cut short", said) from error
+        with guarded():
+            scan = standardise(self._decode(self.listed()))
+        return replace(scan, mask=Files(self.mask).read) if self.mask else scan
 
     def _decode(self, listed: list[str]) -> Scan:
         """DICOM comes first and pictures last, since those are often previews of the others."""

@@ -1,6 +1,6 @@
 """A volume with its geometry, and the rules that hold for every format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -37,6 +37,7 @@ class Scan:
         patient: the header's id, never the name.
         acquisition: slice thickness, kernel and the like, and the patient's sex and age.
         notes: what was chosen or assumed in reading it.
+        mask: reads the user's own lung mask, if the manifest names one.
         turn: for each axis of the file, which it became here and whether it was reversed (-1).
     """
 
@@ -50,6 +51,7 @@ class Scan:
     acquisition: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     turn: tuple[tuple[int, ...], ...] = ((0, 1), (1, 1), (2, 1))
+    mask: Callable[[], "Scan"] | None = None
 
     @property
     def spacing(self) -> np.ndarray:

@@ -11,8 +11,8 @@ from ctgcn.evaluation.metrics import METRICS, Bootstrap, Calls, Goal, bootstrap,
 from ctgcn.evaluation.metrics import intervals as with_intervals
 
 # What stands for a study, and what it has to beat: the first of each that was run.
-MODELS = ("gcn", "gcn_inductive", "cnn", "linear")
-BASELINES = ("cnn", "linear")
+MODELS = ("gcn", "gcn_inductive", "pso_svm", "cnn", "linear", "lightgbm")
+BASELINES = ("cnn", "linear", "emphysema", "lightgbm")
 MOST_SUBGROUPS = 40
 WORST_ERRORS = 8
 
@@ -88,6 +88,35 @@ def _errors(seeds: list[Calls], numbers: Sequence[int], classes: Sequence[str]) 
         names = {"label": classes[label[row]], "predicted": classes[said]}
         found.append({"scan": numbers[row], **names, "probability": scores[row, said]})
     return found
+
+
+def by_patient(predictions: pd.DataFrame) -> pd.DataFrame:
+    """A row for each patient and label: the mean probabilities, and the class that most scans got.
+
+    It keeps the index of the patient's first scan.
+    """
+    keys, scores = ["method", "seed", "patient", "label"], predictions.filter(regex="^p_")
+    classes = np.array([name.removeprefix("p_") for name in scores])
+    patient = predictions.groupby(keys, sort=False).ngroup().to_numpy()
+    mean = scores.groupby(patient).mean().to_numpy()
+    votes = (
+        pd.DataFrame(predictions.predicted.to_numpy()[:, None] == classes).groupby(patient).sum()
+    )
+    rows = predictions.drop_duplicates(keys)[["patient", "seed", "fold", "method", "label"]]
+    predicted = classes[(votes.to_numpy() + mean).argmax(1)]
+    return rows.assign(predicted=predicted, **dict(zip(scores, mean.T, strict=True)))
+
+
+def patient_metrics(
+    rows: pd.DataFrame, scans: pd.DataFrame, classes: Sequence[str], goal: Goal
+) -> dict[str, Any]:
+    """For the rows that `by_patient` gives."""
+    group = scans.group[rows.index.unique()].to_numpy(int)
+    methods = rows.groupby("method", sort=False)
+    return {
+        name: with_intervals(bootstrap(calls_by_seed(own, classes), group, goal))
+        for name, own in methods
+    }
 
 
 def analyse(

@@ -117,10 +117,14 @@ def _site_folds(scans: pd.DataFrame, column: str, folds: int | None, seed: int) 
 def make_replicas(scans: pd.DataFrame, config: Config, given: bool) -> list[Replica]:
     """Every fold of every seed. Each seed draws its own folds, unless the manifest gives them."""
     replicas, classes = [], set(scans.label)
-    by_part = config.split == "column" and not (given and (scans.split == "").all())
+    follows_parts = config.split == "column" and not (given and (scans.split == "").all())
+    by_part = follows_parts or bool(config.holdout)
     for seed in range(config.seed, config.seed + config.seeds):
         if config.split in ("hospital", "vendor"):
             fold = _site_folds(scans, config.split, config.folds, seed)
+        elif config.holdout:
+            parts = np.repeat(list(PARTS), config.holdout)
+            fold = parts[_patient_folds(scans, len(parts), seed).astype(int)]
         elif by_part:
             fold = _given_split(scans)
         elif given:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from ctgcn.models import BATCH_MEMORY
 from ctgcn.models.conv import Conv
 
 
@@ -41,7 +42,7 @@ class ResNet18(_Residual):
     @nn.compact
     def __call__(self, volumes: Array, train: bool = False) -> tuple[Array, Array]:
         def norm(x: Array) -> Array:
-            return nn.BatchNorm(not train, momentum=0.9, dtype=x.dtype)(x)
+            return nn.BatchNorm(not train, momentum=BATCH_MEMORY, dtype=x.dtype)(x)
 
         x = _pool(nn.relu(norm(self.stem(volumes))))
         for width in (64, 64, 128, 128, 256, 256, 512, 512):

@@ -35,10 +35,14 @@ def score(model: Model, cases: Cases, columns: pd.DataFrame) -> dict[str, Sequen
     return {"cnn": [image.scored for image in images]} | graph_nodes.attach(model, images, columns)
 
 
-def explain(model: Model, cases: Cases, rows: Sequence[int], workdir: Path) -> list[str]:
-    from ctgcn.pipelines import saliency
+def explain(
+    model: Model, cases: Cases, calls: pd.Series, drawn: Sequence[int], workdir: Path
+) -> None:
+    """`calls` has each scored scan's predicted class."""
+    if drawn:
+        from ctgcn.pipelines import saliency
 
-    return saliency.explain(model, cases, rows, workdir)
+        saliency.explain(model, cases, calls, drawn, workdir)
 
 
 def covid_cv(

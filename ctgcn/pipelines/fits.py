@@ -11,7 +11,7 @@ from ctgcn.pipelines.plan import Job, Study, distinct
 from ctgcn.pipelines.workdir import changed_settings, read_record
 from ctgcn.reporting.console import Console
 
-STAGES = ("pretrained", "cnn")
+STAGES = ("pretrained", "cnn", "linear")
 
 
 def outputs(workdir: Path, name: str) -> Path:
@@ -46,9 +46,11 @@ def adopt(found: Mapping[str, Path], study: Study, workdir: Path, console: Conso
         source, target = outputs(folder, name), outputs(workdir, name)
         if target.exists():
             continue
-        beside = (source.parent / "cnn").exists()
+        beside = any((source.parent / stage).exists() for stage in STAGES)
         home = source.parent if beside else folder / "model" / jobs[name].replica.name
-        for stage in (stage for stage in STAGES if stage == "cnn" or (home / stage).exists()):
+        if not home.is_dir():
+            raise InputError(f"--reuse: {home} is missing.")
+        for stage in (stage for stage in STAGES if (home / stage).exists()):
             shutil.copytree(
                 home / stage, weights(workdir, name, jobs[name]) / stage, dirs_exist_ok=True
             )

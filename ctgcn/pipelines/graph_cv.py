@@ -10,22 +10,19 @@ from ctgcn.config import Config
 from ctgcn.data.cases import Cases
 from ctgcn.data.entry import Cohort
 from ctgcn.data.phantom import with_phantom_features
-from ctgcn.pipelines import study
+from ctgcn.errors import InputError
+from ctgcn.pipelines import inputs, study
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Study
 from ctgcn.pipelines.results import Outcome, Result, Scored
 from ctgcn.reporting.console import Console
 
 
-def prepare(config: Config) -> None:
-    """There are no scans to prepare."""
-
-
 def _train(plan: Study, workdir: Path, console: Console) -> Outcome:
     # JAX loads only now, so a mistake in the input is answered without waiting for it.
     from ctgcn.pipelines import graph_stage, linear_stage
 
-    linear = linear_stage.fit(plan, workdir, console)
+    linear = linear_stage.fit(plan, inputs.load(plan.cases), workdir, console)
     graphs = graph_stage.fit(plan, linear, workdir, console)
     return [{"linear": first.scored} | graph for first, graph in zip(linear, graphs, strict=True)]
 
@@ -34,7 +31,9 @@ def score(model: Model, cases: Cases, columns: pd.DataFrame) -> dict[str, Sequen
     """New patients, by method and replica."""
     from ctgcn.pipelines import graph_nodes, linear_stage
 
-    linear = linear_stage.apply(model, cases)
+    linear = linear_stage.apply(
+        model, inputs.load(cases)[:, model.feature_order(cases.cohort.feature_names)]
+    )
     return {"linear": [first.scored for first in linear]} | graph_nodes.attach(
         model, linear, columns
     )
@@ -47,7 +46,7 @@ def graph_cv(
     quiet: bool = False,
 ) -> Result:
     """As `covid_cv`, for a cohort that was opened with `features`."""
+    if cohort.of_regions:
+        raise InputError("This is a table of regions. Use copd_cv, or give --features.")
     cohort = with_phantom_features(cohort)
-    return study.run(
-        "graph_cv", cohort, config or Config(), workdir, Console(quiet), prepare, _train
-    )
+    return study.run("graph_cv", cohort, config or Config(), workdir, Console(quiet), None, _train)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ctgcn.config import IMAGE
 from ctgcn.data.cases import Cases
-from ctgcn.pipelines import fits, inputs
+from ctgcn.pipelines import blurring, fits, inputs, linear_stage
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Job, Study, alike, distinct, vendor_epochs
 from ctgcn.pipelines.results import Described, Scored
@@ -17,66 +18,137 @@ from ctgcn.reporting.console import Console
 from ctgcn.training import checkpoints, devices
 from ctgcn.training.cnn import CnnTrainer, Task, head_size
 from ctgcn.training.journal import Journal, read_arrays, write_arrays
-from ctgcn.training.loop import Stage, stage_key
+from ctgcn.training.linear import fit_linear
+from ctgcn.training.loop import Params, Stage, stage_key
 from ctgcn.training.turns import Watch
 
 # The rest are values in one compiled program.
 COMPILED = [name for name in IMAGE if name not in ("epochs", "pretrain_epochs", "learning_rate")]
+NO_LOSSES = np.zeros(0)
 
 
-def _task(job: Job, stage: Stage, codes: np.ndarray, epochs: int) -> Task:
+def make_task(job: Job, stage: Stage, target: np.ndarray, epochs: int) -> Task:
     key = stage_key(job.replica.seed, job.replica.number, stage)
-    rate = np.float32(job.config.learning_rate)
-    return Task(key, job.replica.target(codes), int(codes.max()) + 1, epochs, rate)
+    classes = (
+        len(job.prior)
+        if stage == Stage.DIAGNOSIS
+        else len(set(job.variant.cases.table.vendor) - {""})
+    )
+    return Task(key, target, classes, epochs, np.float32(job.config.learning_rate))
+
+
+def first_weights(trainer: CnnTrainer) -> Params | None:
+    """Pretrained weights; None for a random start."""
+    if trainer.config.weights in (None, "random"):
+        return None
+    from ctgcn.training.pretrained import load_pretrained  # slow to load
+
+    return load_pretrained(trainer.config.backbone, trainer.config.weights, trainer.shapes)
+
+
+def _save(
+    workdir: Path, name: str, job: Job, weights: Mapping[str, Any], **outputs: np.ndarray
+) -> None:
+    for stage, tree in weights.items():
+        if tree is not None:
+            checkpoints.save(fits.weights(workdir, name, job) / stage, tree)
+    write_arrays(fits.outputs(workdir, name), {"vendor": NO_LOSSES, "cnn": NO_LOSSES} | outputs)
 
 
 def _train(
-    trainer: CnnTrainer, jobs: Mapping[str, Job], vendor: np.ndarray, workdir: Path, watch: Watch
+    trainer: CnnTrainer,
+    start: Params | None,
+    jobs: Mapping[str, Job],
+    copied: np.ndarray,
+    workdir: Path,
+    watch: Watch,
 ) -> None:
+    """`copied` is the row that each image past the cohort's own is a blurred copy of."""
+    vendor = inputs.encode(next(iter(jobs.values())).variant.cases.table.vendor)[0]
     firsts = {
-        n: _task(j, Stage.VENDOR, vendor, e) for n, j in jobs.items() if (e := vendor_epochs(j))
+        name: make_task(
+            job,
+            Stage.VENDOR,
+            np.append(job.replica.target(vendor), np.full_like(copied, -1)),
+            epochs,
+        )
+        for name, job in jobs.items()
+        if (epochs := vendor_epochs(job))
     }
     found = trainer.fit(
-        list(firsts.values()), [f"{n}-vendor" for n in firsts], [None] * len(firsts), watch
+        list(firsts.values()), [f"{n}-vendor" for n in firsts], [start] * len(firsts), watch
     )
     pretrained = dict(zip(firsts, found, strict=True))
-    bodies, vendor_losses = zip(
-        *(pretrained.get(n, (None, np.zeros(0))) for n in jobs), strict=True
-    )
-    seconds = [_task(j, Stage.DIAGNOSIS, j.variant.label, j.config.epochs) for j in jobs.values()]
-    params, losses = zip(
-        *trainer.fit(seconds, [f"{n}-cnn" for n in jobs], bodies, watch), strict=True
-    )
-    watch.journal.note({})
-    embedded = trainer.embed(params, seconds[0].classes)
+    bodies = [pretrained[name][0] if name in pretrained else start for name in jobs]
+    seconds = [
+        make_task(j, Stage.DIAGNOSIS, blurring.target(j, copied), j.config.epochs)
+        for j in jobs.values()
+    ]
+    trained = trainer.fit(seconds, [f"{name}-cnn" for name in jobs], bodies, watch)
+    params = [
+        blurring.without_bias(p, job) for (p, _), job in zip(trained, jobs.values(), strict=True)
+    ]
+    embedded = trainer.embed(params, seconds[0].classes, len(vendor))
     for i, ((name, job), (scores, features)) in enumerate(zip(jobs.items(), embedded, strict=True)):
-        for stage, weights in zip(fits.STAGES, (bodies[i], params[i]), strict=True):
-            if weights is not None:
-                checkpoints.save(fits.weights(workdir, name, job) / stage, weights)
-        arrays = {
-            "scores": scores,
-            "features": features,
-            "vendor": vendor_losses[i],
-            "cnn": losses[i],
-        }
-        write_arrays(fits.outputs(workdir, name), arrays)
-        for stage in ("vendor", "cnn"):
+        body, vendor_losses = pretrained.get(name, (None, NO_LOSSES))
+        weights, losses = (
+            {"pretrained": body, "cnn": params[i]},
+            {"vendor": vendor_losses, "cnn": trained[i][1]},
+        )
+        _save(workdir, name, job, weights, scores=scores, features=features, **losses)
+        for stage in losses:
             watch.journal.forget(f"{name}-{stage}")
         watch.journal.note({})
 
 
-def _train_alike(jobs: Mapping[str, Job], left: Sequence[str], workdir: Path, watch: Watch) -> None:
-    variant = jobs[left[0]].variant
-    vendor, vendors = inputs.encode(variant.cases.table.vendor)
+def _freeze(
+    trainer: CnnTrainer, jobs: Mapping[str, Job], left: Sequence[str], workdir: Path, watch: Watch
+) -> None:
+    """The features are computed once for all folds. Each fold fits a linear head to them."""
+    params = trainer.start(np.zeros(2, np.uint32), first_weights(trainer))
+    if any(job.variant.is_main for job in jobs.values()):
+        checkpoints.save(workdir / "model" / "backbone", params)
+    if not left:
+        return
+    patient = jobs[left[0]].variant.cases.table.group.to_numpy(int)
+    features = next(trainer.embed([params], 2))[1]
+    heads = devices.on_cores(
+        lambda n: fit_linear(features, jobs[n].target, patient, len(jobs[n].prior)), left
+    )
+    for name, (head, scores) in zip(left, heads, strict=True):
+        _save(
+            workdir, name, jobs[name], {"linear": head._asdict()}, scores=scores, features=features
+        )
+        watch.progress(_work(jobs[name]))
+
+
+def _work(job: Job) -> int:
+    return 1 if job.config.tuning == "frozen" else job.config.epochs + vendor_epochs(job)
+
+
+def _fit_alike(jobs: Mapping[str, Job], left: Sequence[str], workdir: Path, watch: Watch) -> None:
+    config, cases, *_ = next(iter(jobs.values())).variant
+    frozen = config.tuning == "frozen"
+    if not left and not frozen:
+        return
     longest = max(max(job.config.epochs, job.config.pretrain_epochs) for job in jobs.values())
-    images = inputs.load(variant.cases, devices.memory(variant.config.memory_gb).host)
-    outputs = max(len(variant.cases.classes), len(vendors))
-    trainer = CnnTrainer(images, replace(variant.config, epochs=longest), outputs, len(jobs))
-    for start in range(0, len(left), trainer.live):
+    copied = blurring.rows(jobs.values())
+    images = inputs.load(
+        cases, devices.memory(config.memory_gb).host, blurring.copies(cases, copied), len(copied)
+    )
+    outputs = max(len(cases.classes), len(set(cases.table.vendor) - {""}))
+    trainer = CnnTrainer(
+        images, replace(config, epochs=longest), outputs, devices.count() if frozen else len(jobs)
+    )
+    if frozen:
+        return _freeze(trainer, jobs, left, workdir, watch)
+    start = first_weights(trainer)
+    for first in range(0, len(left), trainer.live):
         _train(
             trainer,
-            {n: jobs[n] for n in left[start : start + trainer.live]},
-            vendor,
+            start,
+            {n: jobs[n] for n in left[first : first + trainer.live]},
+            copied,
             workdir,
             watch,
         )
@@ -85,13 +157,11 @@ def _train_alike(jobs: Mapping[str, Job], left: Sequence[str], workdir: Path, wa
 def fit(study: Study, workdir: Path, console: Console) -> list[Described]:
     """One for each job. Jobs that differ only in later stages share theirs."""
     jobs = distinct(study.jobs, IMAGE)
-    left = {name: job for name, job in jobs.items() if not fits.outputs(workdir, name).exists()}
-    work = sum(job.config.epochs + vendor_epochs(job) for job in left.values())
-    with console.tally("CNN", work) as progress:
+    left = [name for name in jobs if not fits.outputs(workdir, name).exists()]
+    with console.tally("CNN", sum(_work(jobs[name]) for name in left)) as progress:
         watch = Watch(Journal(workdir / PROGRESS), progress)
         for group in alike(jobs, COMPILED):
-            if names := [name for name in group if name in left]:
-                _train_alike(group, names, workdir, watch)
+            _fit_alike(group, [name for name in group if name in left], workdir, watch)
     found = {}
     for name in jobs:
         saved = read_arrays(fits.outputs(workdir, name))
@@ -102,8 +172,9 @@ def fit(study: Study, workdir: Path, console: Console) -> list[Described]:
 
 def apply(model: Model, cases: Cases) -> list[Described]:
     """New scans, through each replica's network."""
-    params = model.checkpoints("cnn")
+    params = model.networks()
     config = replace(model.config, batch_size=min(model.config.batch_size, len(cases.table)))
     images = inputs.load(cases, devices.memory(config.memory_gb).host)
-    trainer = CnnTrainer(images, config, head_size(params[0]), len(params))
-    return [Described(Scored(s), f) for s, f in trainer.embed(params, len(model.classes))]
+    trainer = CnnTrainer(images, config, head_size(params[0]), len(params) * len(images))
+    found = [Described(Scored(s), f) for s, f in trainer.embed(params, len(model.classes))]
+    return linear_stage.apply(model, found[0].features) if config.tuning == "frozen" else found

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -14,7 +15,8 @@ from ctgcn.config import PAPER_SHAPE, PHANTOM_SHAPE, Config
 from ctgcn.data.cache import Cache
 from ctgcn.data.cases import Cases, read_cases
 from ctgcn.data.entry import Cohort
-from ctgcn.data.prepare import Preparation
+from ctgcn.data.images import grey
+from ctgcn.data.prepare import Likeness, Preparation
 from ctgcn.errors import InputError
 from ctgcn.imaging.view import volume_input
 from ctgcn.reporting.console import Console
@@ -37,10 +39,22 @@ def volumes(config: Config) -> Preparation:
     return Preparation(partial(volume_input, shape=shape, lungs=lungs), f"volume {shape} {lungs}")
 
 
+def images(config: Config) -> Preparation:
+    from ctgcn.imaging import likeness, slices  # slow to load
+
+    steps, size = config.steps, (config.shape[0], config.shape[1])
+    return Preparation(
+        lambda scan: slices.prepare(grey(scan), steps, size).astype(np.float16),
+        f"image {size} {steps}",
+        lambda image: image[..., 0],
+        Likeness(lambda scan: likeness.thumbnail(grey(scan)), likeness.near_duplicates),
+    )
+
+
 def read(cohort: Cohort, preparation: Preparation | None, console: Console) -> Cases:
     if (preparation is None) != bool(cohort.feature_names):
         raise InputError(
-            "This takes scans, not --features. For features, use --experiment=graph_cv."
+            "This takes scans. Features go with graph_cv, and tables of regions with copd_cv."
             if preparation
             else "This takes features: give a manifest as --data, and --features=FILE."
         )
@@ -50,10 +64,12 @@ def read(cohort: Cohort, preparation: Preparation | None, console: Console) -> C
         return read_cases(cohort, preparation, bar.update)
 
 
-def load(cases: Cases, memory: float = np.inf) -> np.ndarray:
-    """All inputs in one array; on disk, if they would take over half of `memory`."""
-    count = len(cases.table)
-    inputs = cases.volumes(range(count))
+def load(
+    cases: Cases, memory: float = np.inf, more: Iterable[np.ndarray] = (), added: int = 0
+) -> np.ndarray:
+    """All inputs, and `added` `more`, in one array; on disk, if over half of `memory`."""
+    count = len(cases.table) + added
+    inputs = chain(cases.volumes(range(len(cases.table))), more)
     first = next(inputs)
     shape, size = (count, *first.shape), count * prod(first.shape) * first.itemsize
     if size <= memory / 2:

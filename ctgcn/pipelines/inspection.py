@@ -12,6 +12,7 @@ from ctgcn.data import checks
 from ctgcn.data.cases import Cases
 from ctgcn.data.columns import known_columns
 from ctgcn.data.entry import Cohort
+from ctgcn.data.images import as_images, is_flat
 from ctgcn.errors import InputError
 from ctgcn.evaluation.splits import make_replicas
 from ctgcn.pipelines import inputs
@@ -22,6 +23,7 @@ from ctgcn.reporting.console import Console
 from ctgcn.reporting.tables import as_text, screening_rows
 
 CONTACT_SHEET = 32
+FLAT_SHAPE = (128, 128)
 TELLING_AUC = 0.8
 
 
@@ -64,9 +66,18 @@ def inspect_cohort(
 ) -> Inspection:
     """Reads a cohort as `covid_cv` would, and reports its problems instead of stopping at them."""
     config, console = config or Config(), Console(quiet)
-    if not cohort.feature_names:
+    preparation = None
+    if flat := not cohort.feature_names and is_flat(cohort):
+        cohort, config = (
+            as_images(cohort, None),
+            replace(config, shape=FLAT_SHAPE, steps=config.steps or ()),
+        )
+        preparation = inputs.images(config)
+    elif not cohort.feature_names:
         config = inputs.with_shape(cohort, config, console)
-    cases = inputs.read(cohort, None if cohort.feature_names else inputs.volumes(config), console)
+        config.require("shape", lambda v: len(v) == 3, "three sizes for volumes")
+        preparation = inputs.volumes(config)
+    cases = inputs.read(cohort, preparation, console)
     columns = known_columns(cases) if len(cases.table) else pd.DataFrame()
     # These are slow to load, and a mistake in the input should not wait for them.
     from ctgcn.evaluation.baseline import screen
@@ -100,7 +111,7 @@ def inspect_cohort(
         description.save(cases, summary, folder)
         shown = _spread(cases.table) if "hounsfield" in cases.table else []
         titles = [f"{cases.table.number[row]}: {cases.table.label[row]}" for row in shown]
-        write_inspection_report(folder, list(cases.volumes(shown)), titles)
+        write_inspection_report(folder, list(cases.volumes(shown)), titles, flat)
         console.say(f"Report: {folder / 'report.html'}")
         tables = (store.read_csv(folder / name) for name in ("scans.csv", "excluded.csv"))
         return Inspection(folder, summary, *tables)

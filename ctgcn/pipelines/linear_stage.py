@@ -1,4 +1,4 @@
-"""The first model on a user's own features, where `covid_cv` has its image network."""
+"""A linear model for each job, on features that no setting changes."""
 
 from functools import partial
 from pathlib import Path
@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ctgcn.data.cases import Cases
-from ctgcn.pipelines import inputs
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Job, Study, distinct
 from ctgcn.pipelines.results import Described, Scored
@@ -18,8 +16,8 @@ from ctgcn.training.journal import Journal
 from ctgcn.training.linear import Linear, fit_linear
 
 
-def fit(study: Study, workdir: Path, console: Console) -> list[Described]:
-    features, patient = inputs.load(study.cases), study.cases.table.group.to_numpy(int)
+def fit(study: Study, features: np.ndarray, workdir: Path, console: Console) -> list[Described]:
+    patient = study.cases.table.group.to_numpy(int)
     jobs, journal, found = distinct(study.jobs, ()), Journal(workdir / PROGRESS), {}
 
     def compute(job: Job) -> dict[str, Any]:
@@ -38,7 +36,6 @@ def fit(study: Study, workdir: Path, console: Console) -> list[Described]:
     return [found[job.name(())] for job in study.jobs]
 
 
-def apply(model: Model, cases: Cases) -> list[Described]:
-    features = np.asarray(inputs.load(cases))[:, model.feature_order(cases.cohort.feature_names)]
+def apply(model: Model, features: np.ndarray) -> list[Described]:
     scores = (Linear(**saved).probabilities(features) for saved in model.checkpoints("linear"))
     return [Described(Scored(one), features) for one in scores]

@@ -20,10 +20,11 @@ from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import links
 from ctgcn.pipelines.inputs import encode
 from ctgcn.pipelines.plan import Study
+from ctgcn.presets import resolve
 from ctgcn.reporting import store
 
 FORMAT = 2
-STAGES = ("pretrained", "cnn", "linear", "gcn")
+STAGES = ("pretrained", "cnn", "linear", "pso_svm", "gcn")
 # Record numbers are few enough to try them all against a fast hash.
 SCRYPT = {"n": 2**10, "r": 8, "p": 1, "dklen": 16}
 
@@ -147,6 +148,14 @@ class Model:
             ]
         return self.restored[stage]
 
+    def networks(self) -> list[Any]:
+        """The image networks' weights: each replica's, or the frozen ones that all share."""
+        from ctgcn.training import checkpoints  # slow to load
+
+        if self.config.tuning == "frozen" and "cnn" not in self.restored:
+            self.restored["cnn"] = [checkpoints.restore(self.folder / "backbone")]
+        return self.checkpoints("cnn")
+
     def feature_order(self, names: Sequence[str]) -> list[int]:
         """Where each of the model's features is among `names`. Unnamed ones go by position."""
         own, place = self.index["features"], {folded(name): i for i, name in enumerate(names)}
@@ -198,7 +207,7 @@ def open_model(workdir: str | os.PathLike[str]) -> Model:
     folder, index = _read_index(workdir)
     index = _upgraded(index)
     settings = {name: value for name, value in index["settings"].items() if name != "folds"}
-    return Model(folder, index, Config(**settings).resolve(index["experiment"]))
+    return Model(folder, index, resolve(Config(**settings), index["experiment"]))
 
 
 def load_model(workdir: str | os.PathLike[str]) -> dict[str, Any]:
@@ -209,4 +218,6 @@ def load_model(workdir: str | os.PathLike[str]) -> dict[str, Any]:
     for name, replica in index["replicas"].items():
         for stage in (stage for stage in STAGES if (folder / name / stage).exists()):
             replica[stage] = checkpoints.restore(folder / name / stage)
+    if (folder / "backbone").exists():
+        index["backbone"] = checkpoints.restore(folder / "backbone")
     return index

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ctgcn.config import EXPERIMENTS, Config, spell
+from ctgcn.config import Config, spell
 from ctgcn.data import checks
 from ctgcn.data.cases import Cases
 from ctgcn.data.columns import known_columns, require_columns
@@ -18,11 +18,13 @@ from ctgcn.errors import InputError
 from ctgcn.evaluation.decision import prior
 from ctgcn.evaluation.splits import Replica, make_replicas, shuffled
 from ctgcn.pipelines import inputs, links
-from ctgcn.pipelines.workdir import describe_run, digest
+from ctgcn.pipelines.workdir import describe_run, digest, shareable
+from ctgcn.presets import EXPERIMENTS, resolve, unused
 from ctgcn.reporting.console import Console
 
 SHUFFLED = "shuffled_labels"
-Prepare = Callable[[Config], Preparation | None]
+# None for a cohort of features.
+Prepare = Callable[[Config], Preparation] | None
 
 
 class Variant(NamedTuple):
@@ -40,7 +42,9 @@ class Variant(NamedTuple):
 
     def suffix(self, settings: Sequence[str]) -> str:
         """What marks a method that depends on `settings`; nothing if it equals the main run's."""
-        changed = [f"{k}={spell(v, '+')}" for k, v in self.changes.items() if k in settings]
+        changed = [
+            f"{k}={spell(shareable(k, v), '+')}" for k, v in self.changes.items() if k in settings
+        ]
         if self.control and (changed or self.control == SHUFFLED):
             return f"@{self.control}"
         return f"@{' '.join(changed)}" if changed else ""
@@ -66,7 +70,8 @@ class Job(NamedTuple):
 
     def name(self, settings: Sequence[str]) -> str:
         """The same for any two jobs on one cohort whose stage with these `settings` is the same."""
-        return f"{self.replica.name}-{digest(self.config.only(settings), self.target)[:12]}"
+        values = [shareable(*pair) for pair in self.config.only(settings).items()]
+        return f"{self.replica.name}-{digest(values, self.target)[:12]}"
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,10 @@ class Study:
     jobs: list[Job]
     config: Config  # resolved
     record: dict[str, Any]  # the content of config.json
+
+    @property
+    def positive(self) -> int:
+        return self.record["classes"].index(self.config.positive)
 
     def depends(self, method: str) -> tuple[str, ...]:
         return EXPERIMENTS[self.record["experiment"]].methods[method]
@@ -108,12 +117,10 @@ def vendor_epochs(job: Job) -> int:
 
 def _remarks(experiment: str, asked: Config, main: Sequence[Job]) -> list[str]:
     config, scans, found = main[0].config, main[0].variant.cases.table, []
+    flat = EXPERIMENTS[experiment].module == "flat_cv"
+    expected = experiment == "covid_cv" or (flat and config.pretrain_epochs)
     skipped = sum(not vendor_epochs(job) for job in main)
-    if (
-        skipped
-        and "pretrain_epochs" in EXPERIMENTS[experiment].settings
-        and config.methods != ("metadata",)
-    ):
+    if skipped and config.methods != ("metadata",) and expected:
         where = "" if skipped == len(main) else f" in {skipped} of {len(main)} folds"
         why = f"{where}: the training scans have one vendor, or none"
         found.append(
@@ -122,15 +129,17 @@ def _remarks(experiment: str, asked: Config, main: Sequence[Job]) -> list[str]:
     if idle := max((~job.replica.training & ~job.replica.held_out).sum() for job in main):
         found.append(
             f"The val rows ({idle}) are neither trained on nor scored."
-            if config.split == "column"
+            if config.split not in ("hospital", "vendor")
             else f"Scans of a held-out patient at other sites (up to {idle}) are not trained on."
         )
     if config.split != "column" and (scans.split != "").any():
         found.append("The manifest's split column is not followed; --split=column would.")
-    if config.split in ("hospital", "vendor") and (scans.fold != "").any():
-        found.append(f"The manifest's fold column is not followed, since --split={config.split}.")
-    if unused := asked.unused(experiment):
-        found.append(f"{experiment} does not use these settings: {', '.join(unused)}.")
+    if (config.split in ("hospital", "vendor") or config.holdout) and (scans.fold != "").any():
+        found.append(
+            "The manifest's fold column is not followed, since another split was asked for."
+        )
+    if ignored := unused(asked, experiment):
+        found.append(f"{experiment} does not use these settings: {', '.join(ignored)}.")
     return found
 
 
@@ -145,6 +154,15 @@ def _variations(experiment: str, config: Config) -> list[tuple[dict[str, Any], s
     return found
 
 
+def _require_weights(config: Config) -> None:
+    """Weights that cannot be had stop the study before any scan is read."""
+    used = config.methods != ("metadata",) and (config.steps is not None or "cnn" in config.methods)
+    if used and config.weights not in (None, "random"):
+        from ctgcn.training.pretrained import weights_file  # slow to load
+
+        weights_file(config.backbone, config.weights)
+
+
 def make_plan(
     experiment: str, cohort: Cohort, asked: Config, prepare: Prepare, console: Console
 ) -> Study:
@@ -153,8 +171,9 @@ def make_plan(
     variations, read = _variations(experiment, asked), dict[str, Cases]()
     variants: list[Variant] = []
     for changes, control in variations:
-        config = replace(asked, **changes).resolve(experiment)
-        preparation = prepare(config)
+        config = resolve(replace(asked, **changes), experiment)
+        _require_weights(config)
+        preparation = prepare(config) if prepare else None
         if (how := preparation.settings if preparation else "") not in read:
             read[how] = inputs.read(cohort, preparation, console)
             checks.require_trainable(read[how])
@@ -178,6 +197,10 @@ def make_plan(
     jobs = [Job(variant, replica) for variant in variants for replica in replicas]
     config = replace(config, positive=positive_class(cases.classes, config.positive))
     settings = config.only(EXPERIMENTS[experiment].settings)
+    settings["sweep"] = [
+        (name, [shareable(name, v) for v in values]) for name, values in config.sweep
+    ]
+    settings = {name: shareable(name, value) for name, value in settings.items()}
     settings["folds"] = max(replica.number for replica in replicas) + 1
     record = describe_run(experiment, settings, cases, columns) | {
         "classes": cases.classes,

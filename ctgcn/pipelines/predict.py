@@ -15,11 +15,13 @@ from ctgcn.data.cases import Cases
 from ctgcn.data.cohort import open_cohort
 from ctgcn.data.columns import known_columns
 from ctgcn.data.entry import Cohort
+from ctgcn.data.images import as_images
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import inputs, results
 from ctgcn.pipelines.model import Model, open_model
 from ctgcn.pipelines.results import Result, Scored
 from ctgcn.pipelines.workdir import claim, describe_run, digest
+from ctgcn.presets import EXPERIMENTS
 from ctgcn.reporting import cohort as description
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console
@@ -28,9 +30,22 @@ SEEN = "the model was trained on this patient or image"
 PRINTED_SCANS = 20
 
 
-def _require_fit(model: Model, cohort: Cohort) -> None:
-    if model.config.methods == ("metadata",):
-        raise InputError(f"{model.folder} holds no network: it was run with --methods=metadata.")
+def _cohort(model: Model, data: Cohort | str | os.PathLike[str], options: dict[str, Any]) -> Cohort:
+    regions = model.index["experiment"] == "copd_cv"
+    if model.config.methods == ("metadata",) or (regions and "gcn" not in model.config.methods):
+        methods = ",".join(model.config.methods)
+        raise InputError(f"{model.folder} holds no network: it was run with --methods={methods}.")
+    if model.index["experiment"] == "graph_cv" and not (
+        isinstance(data, Cohort) or options.get("features")
+    ):
+        raise InputError(
+            "This model takes features: give a manifest as --data, and --features=FILE."
+        )
+    options = options | {
+        "known_classes": model.classes,
+        "regions": regions and bool(model.index["features"]),
+    }
+    cohort = data if isinstance(data, Cohort) else open_cohort(data, **options)
     if foreign := {entry.label for entry in cohort.entries} - {"", *model.classes}:
         raise InputError(
             f"The model knows the classes {', '.join(model.classes)}, but not "
@@ -38,6 +53,7 @@ def _require_fit(model: Model, cohort: Cohort) -> None:
         )
     if model.index["features"] and cohort.feature_names:
         model.feature_order(cohort.feature_names)
+    return cohort if model.config.steps is None else as_images(cohort, model.config.slices)
 
 
 def _set_aside(model: Model, cases: Cases) -> tuple[Cases, np.ndarray, list[str]]:
@@ -106,14 +122,9 @@ def predict(
         saliency: for how many of the first scans to draw and save a map.
     """
     saved, console = open_model(model), Console(quiet)
-    cohort = (
-        data
-        if isinstance(data, Cohort)
-        else open_cohort(data, known_classes=saved.classes, **options)
-    )
-    _require_fit(saved, cohort)
-    experiment = import_module(f"ctgcn.pipelines.{saved.index['experiment']}")
-    cases = inputs.read(cohort, experiment.prepare(saved.config), console)
+    experiment = import_module(f"ctgcn.pipelines.{EXPERIMENTS[saved.index['experiment']].module}")
+    cohort, tabular = _cohort(saved, data, options), bool(saved.index["features"])
+    cases = inputs.read(cohort, None if tabular else experiment.prepare(saved.config), console)
     checks.require_usable(cases)
     cases, reported, warnings = _set_aside(saved, cases)
     scans, columns, summary = cases.table, known_columns(cases), description.summarise(cases)
@@ -154,9 +165,15 @@ def predict(
                 for method, each in experiment.score(saved, cases, columns).items()
             )
             remarks = scoring.save_predictions(folder, rows)
-            if cases.preparation and saliency:
-                shown = np.flatnonzero(reported)[:saliency]
-                remarks += experiment.explain(saved, cases, shown, folder)
+            drawn = np.flatnonzero(reported)[: 0 if tabular else saliency].tolist()
+            if hasattr(experiment, "explain"):
+                calls = rows.predicted[~rows.index.duplicated()]
+                experiment.explain(saved, cases, calls, drawn, folder)
+            if drawn:
+                more = f" of the first {len(drawn)} (--saliency=N draws more)" * (
+                    len(drawn) < reported.sum()
+                )
+                remarks.append(f"saliency/ has the maps{more}, named by the numbers in scans.csv.")
             if (labelled := rows[rows.label != ""]).empty:
                 store.write_json(folder / "analysis.json", {"remarks": remarks})
                 _print_scores(rows, record["synthetic"], console)

@@ -2,56 +2,86 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from isal import igzip
+from PIL import Image
 from scipy import ndimage
 
 from ctgcn.data.cases import Cases
-from ctgcn.data.entry import Source
+from ctgcn.data.images import grey
 from ctgcn.data.scan import Scan, as_stored
+from ctgcn.imaging.resample import resize
 from ctgcn.imaging.view import on_scan
 from ctgcn.pipelines.model import Model
 from ctgcn.reporting import store
-from ctgcn.training.cnn import head_size, sensitivity
+from ctgcn.training.cnn import sensitivity
+from ctgcn.training.linear import Linear
 
-SMOOTHING_VOXELS = 1.0
+# Of the input's longest side.
+SMOOTHING = 1 / 48
 PICTURE_SIDE = 256
 
 
-def save_map(workdir: Path, number: int, scan: Scan, values: np.ndarray) -> np.ndarray:
+def _file(workdir: Path, number: int, suffix: str) -> Path:
+    (workdir / "saliency").mkdir(exist_ok=True)
+    return workdir / "saliency" / f"scan-{number}{suffix}"
+
+
+def _picture(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    return resize(np.stack([image, heat], -1), (PICTURE_SIDE, PICTURE_SIDE, 2)).transpose(2, 0, 1)
+
+
+def save_map(
+    workdir: Path, number: int, scan: Scan, values: np.ndarray, coronal: bool = False
+) -> np.ndarray:
     """Writes `values`, from 0 to 1, as NIfTI. Returns the slice where they are strongest."""
     levels = np.rint(np.multiply(values, 255, out=values), out=values).astype(np.uint8)
-    stored, affine = as_stored(scan, levels)
-    image = nib.Nifti1Image(stored, affine)
+    image = nib.Nifti1Image(*as_stored(scan, levels))
     image.header.set_slope_inter(1 / 255, 0)
     image.header.set_xyzt_units("mm")
-    (workdir / "saliency").mkdir(exist_ok=True)
-    (workdir / "saliency" / f"scan-{number}.nii.gz").write_bytes(
-        igzip.compress(image.to_bytes(), 1)
-    )
-    step = -(-max(levels.shape[:2]) // PICTURE_SIDE)
+    _file(workdir, number, ".nii.gz").write_bytes(igzip.compress(image.to_bytes(), 1))
+    voxels, levels = (a.swapaxes(1, 2) if coronal else a for a in (scan.voxels, levels))
     best = np.square(levels[::4, ::4], dtype=np.float32).sum((0, 1)).argmax()
-    grey, heat = (a[::-step, ::-step, best].T.astype(np.float32) for a in (scan.voxels, levels))
-    low, high = (-1200, 300) if scan.hounsfield else (grey.min(), grey.max())
-    return np.stack([((grey - low) / max(high - low, 1e-9)).clip(0, 1), heat / 255])
+    shown, heat = (a[::-1, ::-1, best].T.astype(np.float32) for a in (voxels, levels))
+    low, high = (-1200, 300) if scan.hounsfield else (shown.min(), shown.max())
+    return _picture(((shown - low) / max(high - low, 1e-9)).clip(0, 1), heat / 255)
 
 
-def remark(drawn: int, scans: int) -> list[str]:
-    more = f" of the first {drawn} scans (--saliency=N draws more)" if drawn < scans else ""
-    return [f"saliency/ has the maps{more}, named by the scans' numbers in scans.csv."]
+def _save_flat_map(workdir: Path, number: int, scan: Scan, values: np.ndarray) -> np.ndarray:
+    image = grey(scan)
+    heat = np.array(Image.fromarray(values).resize(image.shape[::-1], Image.Resampling.BILINEAR))
+    Image.fromarray(np.rint(heat * 255).astype(np.uint8)).save(_file(workdir, number, ".png"))
+    return _picture(image, heat)
 
 
-def explain(model: Model, cases: Cases, rows: Sequence[int], workdir: Path) -> list[str]:
+def _directions(model: Model, called: int) -> list[np.ndarray]:
+    """For each network, the weights on its features of the called class against the others."""
+    contrast = np.eye(len(model.classes))[called] - 1 / len(model.classes)
+    if model.config.tuning == "frozen":
+        return [
+            np.mean([Linear(**head).slopes() @ contrast for head in model.checkpoints("linear")], 0)
+        ]
+    return [p["params"]["head"]["kernel"][:, : len(contrast)] @ contrast for p in model.networks()]
+
+
+def explain(
+    model: Model, cases: Cases, calls: pd.Series, drawn: Sequence[int], workdir: Path
+) -> None:
     """Each map is the size of the predicted class's gradient, averaged over the ensemble."""
-    params, pictures = model.checkpoints("cnn"), {}
-    gradient = sensitivity(model.config, params, head_size(params[0]), len(model.classes))
-    for row, volume in zip(rows, cases.volumes(rows), strict=True):
-        values = ndimage.gaussian_filter(gradient(volume), SMOOTHING_VOXELS)
-        scan, number = cast(Source, cases.entries[row].source).read(), cases.table.number[row]
-        values = on_scan(values / max(values.max(), 1e-30), scan, model.config.lungs)
-        pictures[number] = save_map(workdir, number, scan, values)
+    gradient, pictures = sensitivity(model.config, model.networks()), {}
+    for row, image in zip(drawn, cases.volumes(drawn), strict=True):
+        values = gradient(image, _directions(model, model.classes.index(calls[row])))
+        values = values.sum(-1) if model.config.is_flat else values
+        values = ndimage.gaussian_filter(values, max(1, SMOOTHING * max(values.shape)))
+        values /= max(values.max(), 1e-30)
+        scan, number = cases.scan(row), cases.table.number[row]
+        if model.config.is_flat:
+            pictures[number] = _save_flat_map(workdir, number, scan, values)
+        else:
+            pictures[number] = save_map(
+                workdir, number, scan, on_scan(values, scan, model.config.lungs)
+            )
     store.write_pictures(workdir, "saliency", pictures)
-    return remark(len(rows), len(cases.table))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ctgcn.data.cases import Cases
 from ctgcn.data.columns import acquisition_fields, require_columns, strata
-from ctgcn.evaluation.analysis import MODELS, analyse, first_of
+from ctgcn.evaluation.analysis import MODELS, analyse, by_patient, first_of, patient_metrics
 from ctgcn.evaluation.baseline import interpret, metadata_scores, screen
 from ctgcn.evaluation.decision import decide
 from ctgcn.evaluation.metrics import Goal
@@ -60,6 +60,10 @@ def save_evaluation(
     scans, classes = cases.table.loc[rows.index.unique().sort_values()], record["classes"]
     goal = Goal(classes.index(record["positive"]), record["settings"]["specificity"])
     metrics, analysis = analyse(rows, scans, strata(columns).loc[scans.index], classes, goal)
+    if scans.patient.duplicated().any():
+        patients = by_patient(rows[~rows.method.str.contains("@")])
+        store.write_csv(workdir / "patients.csv", patients)
+        analysis["by_patient"] = patient_metrics(patients, scans, classes, goal)
     labelled = cases.table[cases.table.label != ""]
     analysis["screening"] = screen(columns.to_dict("list"), labelled)
     analysis["screened_classes"] = sorted(set(labelled.label))

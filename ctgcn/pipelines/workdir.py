@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ import numpy as np
 import pandas as pd
 
 from ctgcn import __version__
-from ctgcn.config import EXPERIMENTS, Config, spell
+from ctgcn.config import Config, spell
 from ctgcn.data.cases import Cases
 from ctgcn.data.files import mark_own
 from ctgcn.errors import InputError
+from ctgcn.presets import EXPERIMENTS, resolve
 from ctgcn.reporting import store
 
 FORMAT = 2
@@ -28,6 +30,7 @@ OUTPUTS = (
     *("config.json", "cohort.json", "metrics.json", "report.html", "figures", "model"),
     *("predictions.csv", "splits.csv", "training.csv", "scans.csv", "excluded.csv"),
     *("analysis.json", "tables", "fits", "saliency", "filtering.csv", "pictures"),
+    *("regions.csv", "patients.csv"),
 )
 PROGRESS = ".progress"
 
@@ -35,6 +38,19 @@ PROGRESS = ".progress"
 def digest(content: Any, array: np.ndarray | None = None) -> str:
     more = b"" if array is None else array.tobytes()
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode() + more).hexdigest()
+
+
+@cache
+def _content_name(path: str, changed_ns: int) -> str:
+    with open(path, "rb") as stream:
+        return f"file-{hashlib.file_digest(stream, 'sha256').hexdigest()[:16]}"
+
+
+def shareable(setting: str, value: Any) -> Any:
+    """A file of weights is named by its content, since settings are shared and paths are not."""
+    if setting == "weights" and value and os.path.isfile(path := os.path.expanduser(value)):
+        return _content_name(path, os.stat(path).st_ctime_ns)
+    return value
 
 
 def describe(
@@ -58,7 +74,8 @@ def describe_run(
     data_hash = digest(cases.table.reindex(columns=names).to_numpy().tolist())
     others = [columns.to_dict("list"), list(cases.table.get("split", []))]
     return describe(experiment, settings, data_hash, cases.cohort.synthetic) | {
-        "columns_hash": digest(others)
+        "columns_hash": digest(others),
+        "of_scans": cases.preparation is not None,
     }
 
 
@@ -66,7 +83,7 @@ def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
     """config.json with today's default for each setting that came after it was written."""
     if saved["experiment"] not in EXPERIMENTS:
         return saved
-    defaults = Config(recipe=saved["settings"]["recipe"]).resolve(saved["experiment"])
+    defaults = resolve(Config(recipe=saved["settings"]["recipe"]), saved["experiment"])
     known = json.loads(json.dumps(defaults.only(EXPERIMENTS[saved["experiment"]].settings)))
     return saved | {"settings": known | saved["settings"]}
 

@@ -47,8 +47,10 @@ def sheet(
     return figure
 
 
-def contact_sheet(volumes: Sequence[np.ndarray], titles: Sequence[str]) -> Figure:
-    """Each input's middle axial slice over its middle coronal one."""
+def contact_sheet(volumes: Sequence[np.ndarray], titles: Sequence[str], flat: bool) -> Figure:
+    """Each volume's middle axial slice over its middle coronal one."""
+    if flat:
+        return sheet([[image[..., 0]] for image in volumes], titles, 1.25, 8)
     return sheet(
         [[middle_slice(v), middle_slice(v.swapaxes(1, 2))] for v in volumes], titles, 1.25, 8
     )

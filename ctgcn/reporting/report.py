@@ -2,7 +2,7 @@
 
 import base64
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,18 @@ def _scan_rows(workdir: Path, predictions: pd.DataFrame) -> Rows:
     return [list(rows), *rows.to_numpy().tolist()]
 
 
+def _captions(workdir: Path, predictions: pd.DataFrame, numbers: Iterable[int]) -> dict[int, str]:
+    """Each scan's label, if it has one, and what the first method made of it."""
+    ids = store.read_csv(workdir / "scans.csv").set_index("number").id
+    first, found = predictions.drop_duplicates("id").set_index("id"), {}
+    for number in numbers:
+        row = first.loc[ids[number]] if ids[number] in first.index else None
+        called = "" if row is None else f"{row.predicted} {row[f'p_{row.predicted}']:.2f}"
+        label = "" if row is None or not row.label else f": {row.label}"
+        found[number] = f"scan {number}{label}\n{called}"
+    return found
+
+
 def _sheet(
     saved: Mapping[int, np.ndarray], titles: Mapping[int, str], side: float, across: int
 ) -> Figure:
@@ -112,13 +124,17 @@ def write_study_report(workdir: Path) -> None:
                 for e in errors
             }
             found["errors"] = _sheet(saved, titles, 1.25, 8)
-        if saved := store.read_pictures(workdir, "saliency"):
-            found["saliency"] = _sheet(saved, {n: f"scan {n}" for n in saved}, 2.4, 4)
+        for name in ("saliency", "regions"):
+            if saved := store.read_pictures(workdir, name):
+                found[name] = _sheet(
+                    saved, _captions(workdir, main if len(main) else predictions, saved), 2.4, 4
+                )
         return found
 
     listed = {
         "metrics": tables.metrics_rows(metrics, tables.MAIN),
         "more_metrics": tables.metrics_rows(metrics if analysis else {}, tables.MORE),
+        "patients": tables.metrics_rows(analysis.get("by_patient", {}), tables.MAIN),
         "differences": tables.difference_rows(analysis.get("differences", [])),
         "seeds": tables.spread_rows(analysis.get("spread", {})),
         "subgroups": tables.subgroup_rows(analysis.get("subgroups", [])),
@@ -133,11 +149,13 @@ def write_study_report(workdir: Path) -> None:
     _render(workdir, "study.html", draw, listed)
 
 
-def write_inspection_report(workdir: Path, volumes: list[Any], titles: list[str]) -> None:
+def write_inspection_report(
+    workdir: Path, volumes: list[Any], titles: list[str], flat: bool
+) -> None:
     cohort = _read(workdir, "cohort.json")
 
     def draw() -> dict[str, Figure]:
-        found = {"contact_sheet": pictures.contact_sheet(volumes, titles)} if volumes else {}
+        found = {"contact_sheet": pictures.contact_sheet(volumes, titles, flat)} if volumes else {}
         return found | (
             {"screening": figures.screening(cohort["screening"])} if cohort["screening"] else {}
         )

@@ -15,6 +15,7 @@ from jax import Array, lax
 from scipy.special import softmax
 
 from ctgcn.config import Config
+from ctgcn.models import BATCH_MEMORY
 from ctgcn.models.choice import image_network
 from ctgcn.training import devices, loop
 from ctgcn.training.feed import Batches, Feed
@@ -52,11 +53,15 @@ def _log_probabilities(logits: Array, classes: Array | int) -> Array:
     return jax.nn.log_softmax(jnp.where(in_use[None], logits, -1e30))
 
 
-def augment(key: Array, batch: Array) -> Array:
-    """Along each axis, mirrors half of the volumes and shifts each by up to a sixteenth."""
+def augment(key: Array, batch: Array, flat: bool = False) -> Array:
+    """Along each axis, mirrors half of the images and shifts each by up to a sixteenth.
+
+    A `flat` one is never turned upside down, and its last axis is of channels.
+    """
     draws = jax.random.uniform(key, (3, 2, len(batch), 1))
-    for axis, size in enumerate(batch.shape[1:]):
+    for axis, size in enumerate(batch.shape[1 : 3 if flat else 4]):
         mirror, shift = draws[axis]
+        mirror += flat and axis == 0
         reach, index = size // 16, jnp.arange(size)[None]
         index = jnp.where(mirror < 0.5, size - 1 - index, index)
         index += (shift * (2 * reach + 1)).astype(int) - reach
@@ -98,7 +103,7 @@ def advance(
 
     def loss(params: Params, step: Array) -> tuple[Array, Any]:
         key, at = jax.random.fold_in(jax.random.split(task.key, 3)[2], step), step - steps[0]
-        batch = augment(key, batches.take(images, at))
+        batch = augment(key, batches.take(images, at), config.is_flat)
         how = {"mutable": ["batch_stats"], "rngs": {"dropout": jax.random.fold_in(key, 1)}}
         (logits, _), statistics = forward(network, config, params, batch, train=True, **how)
         label = task.target[batches.rows[at]]
@@ -130,31 +135,47 @@ def embed(
     return jax.tree.map(lambda a: a.reshape(batches.rows.size, -1), results)
 
 
+def _own_statistics(state: State, start: Params) -> Params:
+    """Running batch statistics without what is left of their start, which a short fit would keep."""
+    if "batch_stats" not in start or not state.step:
+        return state.params
+    left = np.float32(BATCH_MEMORY**state.step)
+
+    def own(path: Any, last: np.ndarray, first: np.ndarray) -> np.ndarray:
+        return np.maximum(
+            (last - left * first) / (1 - left), 0 if path[-1].key == "var" else -np.inf
+        )
+
+    statistics = jax.tree.map_with_path(own, state.params["batch_stats"], start["batch_stats"])
+    return state.params | {"batch_stats": statistics}
+
+
 def head_size(params: Params) -> int:
     return len(params["params"]["head"]["bias"])
 
 
 def sensitivity(
-    config: Config, params: Sequence[Params], outputs: int, classes: int
-) -> Callable[[np.ndarray], np.ndarray]:
-    """From an image to how much each of its values moves the ensemble's most probable class."""
-    network = image_network(config, outputs)
+    config: Config, params: Sequence[Params]
+) -> Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]:
+    """How much each value of an image moves the features along a direction, for each network."""
+    network = image_network(config, head_size(params[0]))
 
-    def one(_: None, item: tuple[Params, Array]) -> tuple[Array, Array]:
-        logits, back = jax.vjp(
-            lambda x: forward(network, config, item[0], x[None])[0][0, :classes], item[1]
+    def one(_: None, item: tuple[Params, Array, Array]) -> Array:
+        weights, image, direction = item
+        return jnp.abs(
+            jax.grad(lambda x: forward(network, config, weights, x[None])[1][0] @ direction)(image)
         )
-        # Each class against the mean of all; the last of two is the first with its sign turned.
-        contrasts = (jnp.eye(classes) - 1 / classes)[: 1 if classes == 2 else classes]
-        return jax.nn.softmax(logits), lax.map(lambda c: jnp.abs(back(c)[0]), contrasts)
 
     run = Batched(one, None, len(params))
-
-    def gradient(image: np.ndarray) -> np.ndarray:
-        scores, sizes = (np.mean(a, 0) for a in zip(*run((p, image) for p in params), strict=True))
-        return sizes[min(scores.argmax(), len(sizes) - 1)]
-
-    return gradient
+    return lambda image, directions: np.mean(
+        list(
+            run(
+                (p, image.astype("f"), d.astype("f"))
+                for p, d in zip(params, directions, strict=True)
+            )
+        ),
+        0,
+    )
 
 
 class CnnTrainer:
@@ -176,22 +197,27 @@ class CnnTrainer:
             partial(embed, network, config), self._advance.shared, replicas, side_by_side
         )
 
-        shapes = jax.eval_shape(self.initial, np.zeros(2, np.uint32))
+        self._head = jax.jit(lambda key: initial(network, images.shape[1:], key)["params"]["head"])
+        self.shapes = shapes = jax.eval_shape(self.initial, np.zeros(2, np.uint32))
         weights = sum(prod(leaf.shape) for leaf in jax.tree.leaves(shapes))
         voxels = TURN_VOXELS * (1 if devices.on_cpu() else ACCELERATOR_TURNS)
         steps = voxels // (config.batch_size * images[0].size * max(1, weights // PAPER_WEIGHTS))
         self.stride = self.feed.steps_at_once(
-            min(steps, 512), config.batch_size, self._advance.width
+            min(max(steps, 3 * config.is_flat), 512), config.batch_size, self._advance.width
         )
         # A waiting replica holds its weights, Adam's two moments, and the same from its start.
         self.live = max(
             self._advance.width, min(memory.host // (8 * 24 * weights), 8 * self._advance.width)
         )
 
+    def start(self, key: Any, body: Params | None) -> Params:
+        """Random weights, or `body` under a new head."""
+        if body is None:
+            return jax.device_get(self.initial(key))
+        return body | {"params": body["params"] | {"head": jax.device_get(self._head(key))}}
+
     def _fit(self, task: Task, name: str, body: Params | None) -> Fit:
-        params = jax.device_get(self.initial(task.key))
-        if body is not None:
-            params = body | {"params": body["params"] | {"head": params["params"]["head"]}}
+        params = self.start(task.key, body)
         size = self.config.batch_size
 
         def turn(state: State, steps: Steps) -> Turn:
@@ -213,18 +239,23 @@ class CnnTrainer:
         fits = list(map(self._fit, tasks, names, bodies))
         done = take_turns(self._advance, fits, self.stride, watch, "learning_rate")
         found = []
-        for task, (state, _) in zip(tasks, done, strict=True):
+        for task, fit, (state, _) in zip(tasks, fits, done, strict=True):
             # The loop averages over whole batches, the idle places of the last one included.
             count = (task.target >= 0).sum()
             idle = -count % self.config.batch_size
-            found.append((state.params, state.losses[: task.epochs] * (count + idle) / count))
+            found.append(
+                (
+                    _own_statistics(state, fit.start.params),
+                    state.losses[: task.epochs] * (count + idle) / count,
+                )
+            )
         return found
 
     def embed(
-        self, params: Sequence[Params], classes: int
+        self, params: Sequence[Params], classes: int, count: int = 0
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each replica's class probabilities and features, for every scan."""
-        count, size = len(self.feed.images), self.config.batch_size
+        """Each replica's class probabilities and features, for every image or the first `count`."""
+        count, size = count or len(self.feed.images), self.config.batch_size
         turns = ceil(count / size / (2 * self.stride))
         places = np.arange(turns * ceil(count / size / turns) * size, dtype=np.int32)
         rows = np.minimum(places, count - 1).reshape(turns, -1, size)

@@ -49,6 +49,10 @@ def on_cores(f: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     return Parallel(threads, prefer="threads", return_as="generator")(map(delayed(f), items))
 
 
+def count() -> int:
+    return jax.device_count()
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

@@ -45,6 +45,11 @@ class Linear(NamedTuple):
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return softmax(Scaler(*self.scaler).apply(features) @ self.weights + self.bias, 1)
 
+    def slopes(self) -> np.ndarray:
+        """Of the logits along each feature, at its median."""
+        scaler = Scaler(*self.scaler)
+        return self.weights / (SOFTNESS * scaler.width * scaler.scale)[:, None]
+
 
 def _left_singular(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The left singular vectors and squared singular values, from the smaller Gram matrix."""

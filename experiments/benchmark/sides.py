@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ctgcn.config import PAPER_SHAPE, Config
+from ctgcn.presets import resolve
 
 Work = Callable[[], int]
-CONFIG = Config(recipe="paper").resolve("covid_cv")
+CONFIG = resolve(Config(recipe="paper"), "covid_cv")
 CLUSTERS = (330, 190, 120, 80, 50, 29)  # 799 nodes, as in the paper
 
 

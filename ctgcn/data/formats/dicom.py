@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -113,20 +114,23 @@ def _stack(series: list[Frame]) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]
     return volume, affine, notes
 
 
+def header_facts(frame: Frame) -> dict[str, Any]:
+    """The fields of a `Scan` that one header gives."""
+    return {
+        "vendor": vendor_name(frame.text("Manufacturer")),
+        "hospital": identifier(frame.text("InstitutionName")),
+        "hounsfield": frame.text("Modality") == "CT"
+        and float(frame.get("RescaleIntercept") or 0) < 0,
+        "patient": identifier(frame.text("PatientID")),
+        "study": frame.text("StudyInstanceUID"),
+        "acquisition": {name: frame.text(keyword) for name, keyword in ACQUISITION.items()},
+    }
+
+
 def read_dicom(frames: Sequence[Frame], wanted: str) -> Scan:
     series, choice = choose_series(frames, wanted)
     first = series[0]
     volume, affine, notes = _stack(series)
     if first.text("Modality") not in ("CT", ""):
         notes += (f"the modality is {first.text('Modality')}, not CT",)
-    return Scan(
-        volume.T,
-        LPS_TO_RAS @ affine,
-        vendor=vendor_name(first.text("Manufacturer")),
-        hospital=identifier(first.text("InstitutionName")),
-        hounsfield=first.text("Modality") == "CT" and float(first.get("RescaleIntercept") or 0) < 0,
-        patient=identifier(first.text("PatientID")),
-        study=first.text("StudyInstanceUID"),
-        acquisition={name: first.text(keyword) for name, keyword in ACQUISITION.items()},
-        notes=choice + notes,
-    )
+    return Scan(volume.T, LPS_TO_RAS @ affine, **header_facts(first), notes=choice + notes)

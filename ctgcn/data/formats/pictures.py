@@ -15,13 +15,18 @@ from ctgcn.data.scan import Scan, ScanError, require_size
 AS_VIEWED = np.diag([-1.0, -1.0, -1.0, 1.0])
 
 
-def _pages(file: Path, files: int) -> Iterator[np.ndarray]:
+def pages(file: Path, files: int) -> Iterator[np.ndarray]:
     try:
         with Image.open(file) as image:
             require_size((*image.size, files, getattr(image, "n_frames", 1)))
             for page in ImageSequence.Iterator(image):
                 upright = ImageOps.exif_transpose(page)
                 deep = upright.mode.startswith(("I", "F"))
+                if upright.has_transparency_data and not deep:  # what is see-through is black
+                    colours = upright.convert("RGBA")
+                    upright = Image.alpha_composite(
+                        Image.new("RGBA", colours.size, "black"), colours
+                    )
                 yield np.asarray(upright if deep else upright.convert("L"))
     except OSError as error:
         raise ScanError("a slice is damaged or cut short", f"{file.name}: {error}") from error
@@ -45,7 +50,7 @@ def read_pictures(files: Sequence[Path]) -> Scan:
             raise ScanError("a slice is there in two formats", f"{a.name} and {b.name}")
     slices: list[np.ndarray] = []
     for file in files:
-        for page in _pages(file, len(files)):
+        for page in pages(file, len(files)):
             if slices and (page.shape, page.itemsize) != (slices[0].shape, slices[0].itemsize):
                 detail = f"{file.name} is unlike {files[0].name}"
                 raise ScanError("the slices differ in size or bit depth", detail)

@@ -8,11 +8,12 @@ import numpy as np
 from flax import linen as nn
 from jax import Array, lax
 
+from ctgcn.models import BATCH_MEMORY
 from ctgcn.models.conv import Conv, Padding, sliding_max
 
 # He's scale keeps the signal alive through VGG, which has no normalisation.
 INITIAL = nn.initializers.he_uniform()
-MOMENTUM = 0.1
+MOMENTUM = 1 - BATCH_MEMORY
 
 
 class BatchNorm(nn.Module):
