@@ -48,3 +48,4 @@ def test_the_peer_pipeline_learns(tmp_path):
 def test_the_chebyshev_layers_equal_pygs():
     pytest.importorskip("torch_geometric")
     assert agreement.gcn_errors(torch_gcn.geometric_logits)["GCN scores"] < 1e-4
+    assert max(agreement.region_errors(pyg)["region logits"] for pyg in (False, True)) < 1e-4

@@ -35,12 +35,12 @@ def target(job: Job, copied: np.ndarray) -> np.ndarray:
     return np.append(job.target, np.where(own == _smallest(job), own, -1))
 
 
+def bias(job: Job, outputs: int) -> np.ndarray:
+    """What the copies add to each logit: they make their class seem five times as common."""
+    return np.log1p(COPIES * (np.arange(outputs) == _smallest(job)), dtype=np.float32)
+
+
 def without_bias(params: Params, job: Job) -> Params:
-    """Copies make their class seem five times as common. This takes that out of the head."""
-    if (smallest := _smallest(job)) is None:
-        return params
     head = params["params"]["head"]
-    bias = head["bias"] - np.float32(np.log(1 + COPIES)) * (
-        np.arange(len(head["bias"])) == smallest
-    )
-    return params | {"params": params["params"] | {"head": head | {"bias": bias}}}
+    head = head | {"bias": head["bias"] - bias(job, len(head["bias"]))}
+    return params | {"params": params["params"] | {"head": head}}

@@ -136,7 +136,7 @@ def embed(
 
 
 def _own_statistics(state: State, start: Params) -> Params:
-    """Running batch statistics without what is left of their start, which a short fit would keep."""
+    """Running batch statistics without what a short fit has left of their start."""
     if "batch_stats" not in start or not state.step:
         return state.params
     left = np.float32(BATCH_MEMORY**state.step)

@@ -16,7 +16,8 @@ from typing import Any
 import joblib
 import torch
 
-from ctgcn.config import CHOICES
+from ctgcn.config import CHOICES, LIGHT_BACKBONES
+from ctgcn.models.backbones import BACKBONES
 from experiments.benchmark.timing import KEEP_MEMORY, ROOT, Contender, race
 
 CORES, GPU = joblib.cpu_count(), torch.cuda.is_available()
@@ -24,7 +25,19 @@ KEPT = "freed memory kept"
 COMPILED = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 JOBS = {
     "quick": ("train", "graph"),
-    "full": ("train", "infer", "shapes", "graph", "read", "pipeline", "choices"),
+    "full": (
+        "train",
+        "infer",
+        "shapes",
+        "graph",
+        "read",
+        "pipeline",
+        "choices",
+        "regions",
+        "texture",
+        "xray",
+        "backbones",
+    ),
 }
 
 
@@ -110,6 +123,43 @@ def graph(rounds: int, full: bool) -> None:
     show(f"Selection, graph and GCN on 799 nodes, {arguments['fits']} fits, ms per fit", seconds)
 
 
+def regions() -> None:
+    epochs = {"epochs": 400 if GPU else 40}
+    shortcut = spread(Contender("PyTorch, shortcut", "torch_regions", epochs))
+    geometric = Contender("PyG", "torch_regions", {"epochs": 20 if GPU else 2, "geometric": True})
+    kept = [
+        replace(c, name=f"{c.name}, {KEPT}", environment=KEEP_MEMORY)
+        for c in (shortcut[-1], geometric)
+        if not GPU
+    ]
+    seconds = race([Contender("ctgcn", "jax_regions", epochs), *shortcut, geometric, *kept], 1)
+    show("The COPD network on 600 x 50 x 320, ms per epoch", seconds)
+
+
+def texture(scan: Path) -> None:
+    modules = {"ctgcn": "ctgcn.imaging.texture", "SciPy": "experiments.benchmark.scipy_texture"}
+    sides = [
+        Contender(name, "texture", {"path": str(scan.resolve()), "module": m})
+        for name, m in modules.items()
+    ]
+    show(f"Lung mask and texture of {scan.name}, seconds", race(sides, 1), unit=1)
+
+
+def backbone(name: str, side: int) -> None:
+    """A network's memory allows few processes at once, so the peer has its best layout alone."""
+    shape = list(BACKBONES[name].size if name in LIGHT_BACKBONES or not side else (side, side))
+    for infer in (True, False):
+        scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 48
+        arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
+        peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
+        kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
+        seconds = race([Contender("ctgcn", "jax_cnn", arguments), peer, *[kept] * (not GPU)], 1)
+        show(
+            f"{name} {'inference' if infer else 'training'} at {shape[0]}x{shape[1]}, ms per image",
+            seconds,
+        )
+
+
 def read(scan: Path, rounds: int) -> None:
     arguments = {"path": str(scan.resolve()), "scans": 4 * CORES}
     contenders = [Contender("ctgcn", "ctgcn_read", arguments)]
@@ -156,11 +206,18 @@ def main() -> None:
     parser.add_argument("--suite", choices=JOBS, default="quick")
     parser.add_argument("--only", nargs="+", choices=JOBS["full"], help="these jobs of the suite")
     parser.add_argument(
-        "--scan", action="append", type=Path, default=[], help="for read: a file or folder"
+        "--scan",
+        action="append",
+        type=Path,
+        default=[],
+        help="for read and texture: a file or folder",
     )
     parser.add_argument("--data", type=Path, help="for pipeline: a cohort in place of the phantom")
     parser.add_argument("--shape", default="32,32,16", help="for pipeline")
     parser.add_argument("--seeds", default=10 if GPU else 1, type=int, help="for pipeline")
+    parser.add_argument("--radiographs", type=Path, help="for xray: a cohort")
+    parser.add_argument("--backbones", nargs="+", choices=BACKBONES, default=list(BACKBONES))
+    parser.add_argument("--side", default=0, type=int, help="for backbones: in place of the usual")
     options = parser.parse_args()
     jobs, full = options.only or JOBS[options.suite], options.suite == "full"
     rounds = 5 if full else 3
@@ -185,6 +242,15 @@ def main() -> None:
         print("\nReading is not timed: name a whole chest CT with --scan.")
     for scan in options.scan if "read" in jobs else ():
         read(scan, 3)
+    if "regions" in jobs:
+        regions()
+    for scan in options.scan[:1] if "texture" in jobs else ():
+        texture(scan)
+    for name in options.backbones if "backbones" in jobs else ():
+        backbone(name, options.side)
+    if "xray" in jobs and options.radiographs:
+        light = ["--experiment=xray_cv", "--backbone=light2", "--folds=8", "--methods=cnn,metadata"]
+        pipeline([*light, f"--data={options.radiographs.resolve()}"])
     if "pipeline" in jobs:
         pipeline(
             [

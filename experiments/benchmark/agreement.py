@@ -13,7 +13,7 @@ from ctgcn.models.cnn3d import Cnn3d
 from ctgcn.training import cnn, gcn
 from ctgcn.training.journal import Journal
 from ctgcn.training.turns import Watch
-from experiments.benchmark import sides, torch_cnn, torch_gcn
+from experiments.benchmark import sides, torch_cnn, torch_gcn, torch_regions
 
 
 def _error(ours: Any, theirs: torch.Tensor) -> float:
@@ -58,6 +58,28 @@ def gcn_errors(peer: Any = torch_gcn.logits) -> dict[str, float]:
     weights = [torch.tensor(fit.params["params"][name]) for name in ("first", "second")]
     logits = peer(weights, torch_gcn.build_blocks(*tensors), tensors[0], tensors[2], 0)
     return {"GCN scores": _error(fit.scores, logits.softmax(1))}
+
+
+def region_errors(geometric: bool) -> dict[str, float]:
+    """The relative error of the COPD network's logits."""
+    from ctgcn.graphs.regions import owners, region_graphs
+    from ctgcn.models.regions import LAYERS, RegionGcn
+
+    x = np.random.default_rng(0).standard_normal((6, 5, 12), np.float32)
+    graphs, network = (
+        region_graphs(x.reshape(30, 12), np.full(6, 5)),
+        RegionGcn(16, 2, 3, equal=True),
+    )
+    params = jax.jit(network.init)(jax.random.PRNGKey(0), graphs, owners(graphs))
+    weights, biases = (
+        [torch.tensor(np.asarray(params["params"][f"{name}{index}"])) for index in range(LAYERS)]
+        for name in ("weights", "bias")
+    )
+    edges = torch_regions.clique_edges(6, 5) if geometric else None
+    expected = torch_regions.logits(weights, biases, torch.tensor(x), edges, 0).flatten(0, 1)
+    return {
+        "region logits": _error(jax.jit(network.apply)(params, graphs, owners(graphs)), expected)
+    }
 
 
 if __name__ == "__main__":

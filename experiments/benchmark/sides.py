@@ -22,8 +22,14 @@ CONFIG = resolve(Config(recipe="paper"), "covid_cv")
 CLUSTERS = (330, 190, 120, 80, 50, 29)  # 799 nodes, as in the paper
 
 
+def _config(**settings: Any) -> Config:
+    experiment = "xray_cv" if "backbone" in settings else "covid_cv"
+    return resolve(Config(recipe="paper", **settings), experiment)
+
+
 def _volumes(shape: list[int], scans: int) -> tuple[np.ndarray, np.ndarray]:
-    volumes = np.random.default_rng(0).standard_normal((scans, *shape), np.float32)
+    """Two sizes give grey images."""
+    volumes = np.random.default_rng(0).standard_normal((scans, *[*shape, 1][:3]), np.float32)
     return volumes, np.arange(scans, dtype=np.int32) % 2
 
 
@@ -67,7 +73,7 @@ def jax_cnn(shape: list[int], scans: int, infer: bool = False, **settings: Any) 
     from ctgcn.training.turns import Watch
 
     devices.use_all_cores()
-    config, (volumes, label) = replace(CONFIG, **settings), _volumes(shape, scans)
+    config, (volumes, label) = _config(**settings), _volumes(shape, scans)
     count = jax.local_device_count() * (config.side_by_side or 1)
     trainer = cnn.CnnTrainer(volumes, config, 2, count)
     keys = [loop.stage_key(0, fold, loop.Stage.DIAGNOSIS) for fold in range(count)]
@@ -97,10 +103,11 @@ def torch_cnn(
         torch.tensor(volumes).to(peer.device()),
         torch.tensor(label).long().to(peer.device()),
     )
-    network = peer.build(replace(CONFIG, **settings), 2, tuning)
+    config = _config(**settings)
+    network = peer.build(config, 2, tuning)
     if infer:
-        return lambda: len(peer.embed(network, data, CONFIG, tuning)[0])
-    return lambda: len(peer.train(network, data, target, 1, CONFIG, tuning)) * scans
+        return lambda: len(peer.embed(network, data, config, tuning)[0])
+    return lambda: len(peer.train(network, data, target, 1, config, tuning)) * scans
 
 
 def gcn_task(cohort: Cohort, fit: int) -> Any:
@@ -157,6 +164,58 @@ def torch_gcn(fits: int, geometric: bool = False) -> tuple[Work, Work]:
         return 1
 
     return partial(fit, 0, 10), lambda: sum(map(fit, range(fits)))
+
+
+def _regions(epochs: int) -> tuple[np.ndarray, np.ndarray, Config]:
+    """The paper's size: 600 patients, of whom 400 are trained on."""
+    x = np.random.default_rng(0).standard_normal((600, 50, 320), np.float32)
+    target = np.where(np.arange(600) < 400, np.arange(600, dtype=np.int32) % 2, -1)
+    return x, target, resolve(Config(recipe="paper", gcn_epochs=epochs), "copd_cv")
+
+
+def jax_regions(epochs: int) -> Work:
+    from ctgcn.graphs.regions import region_graphs
+    from ctgcn.training import devices, gcn, regions
+    from ctgcn.training.journal import Journal
+    from ctgcn.training.turns import Watch
+
+    devices.use_all_cores()
+    (x, target, config), count = _regions(epochs), devices.count()
+    graphs = region_graphs(x.reshape(-1, x.shape[2]), np.full(len(x), x.shape[1]))
+    task = regions.Task(
+        np.zeros(2, np.uint32), graphs, target, *map(np.float32, config.only(gcn.VALUES).values())
+    )
+    trainer = regions.RegionTrainer(config, graphs, 2, count)
+    return lambda: len(trainer.fit([task] * count, [""] * count, Watch(Journal()))) * epochs
+
+
+def torch_regions(epochs: int, geometric: bool = False) -> Work:
+    import torch
+
+    from experiments.benchmark import torch_regions as peer
+    from experiments.benchmark.torch_cnn import device
+
+    x, target, config = _regions(epochs)
+    edges = peer.clique_edges(*x.shape[:2]).to(device()) if geometric else None
+    data, label = torch.tensor(x).to(device()), torch.tensor(target).long().to(device())
+    return lambda: epochs * len([peer.fit(data, label, edges, config)])
+
+
+def texture(path: str, module: str) -> Work:
+    """The mask and 50 regions' responses. `module` has the filters."""
+    from importlib import import_module
+
+    from ctgcn import read_scan
+    from ctgcn.imaging.lungs import lung_mask
+    from ctgcn.imaging.texture import draw_rois
+
+    scan, quantiles = read_scan(path), import_module(module).roi_quantiles
+
+    def work() -> int:
+        mask = lung_mask(scan.voxels, scan.spacing)
+        return len([quantiles(scan.voxels, mask, scan.spacing, draw_rois(mask, 50))])
+
+    return work
 
 
 def ctgcn_read(path: str, scans: int) -> Work:

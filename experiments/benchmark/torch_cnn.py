@@ -45,16 +45,21 @@ class Cnn(nn.Module):
 def build(config: Config, outputs: int, tuning: Tuning) -> Any:
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")  # TF32 on a GPU, which is JAX's default too
-    network = Cnn(config.widths, outputs).to(device(), memory_format=torch.channels_last_3d)
+    if config.is_flat:
+        from experiments.benchmark import torch_backbones  # it needs timm
+
+        network = torch_backbones.build(config.backbone, outputs).to(device())
+    else:
+        network = Cnn(config.widths, outputs).to(device(), memory_format=torch.channels_last_3d)
     if tuning.compiled:
         network.compile(dynamic=False)
     return network
 
 
-def augment(batch: Tensor) -> Tensor:
-    for axis, size in enumerate(batch.shape[1:], 1):
+def augment(batch: Tensor, flat: bool) -> Tensor:
+    for axis, size in enumerate(batch.shape[1 : 3 if flat else 4], 1):
         shape = [len(batch), 1, 1, 1]
-        mirror = torch.rand(shape, device=batch.device) < 0.5
+        mirror = torch.rand(shape, device=batch.device) < (0 if flat and axis == 1 else 0.5)
         shift = torch.randint(-(size // 16), size // 16 + 1, shape, device=batch.device)
         index = torch.arange(size, device=batch.device).view(size, *[1] * (3 - axis))
         index = (torch.where(mirror, size - 1 - index, index) + shift).clamp(0, size - 1)
@@ -73,10 +78,11 @@ def train(
         adam, config.learning_rate, steps, cycle_momentum=False
     )
     classes, losses = int(target.max()) + 1, torch.zeros(epochs, device=volumes.device)
+    network.train()
     for epoch in range(epochs):
         for batch in rows[torch.randperm(len(rows), device=rows.device)].split(size):
             with torch.autocast(volumes.device.type, torch.bfloat16, enabled=tuning.mixed):
-                logits, _ = network(augment(volumes[batch]))
+                logits, _ = network(augment(volumes[batch], config.is_flat))
                 total = functional.cross_entropy(
                     logits[:, :classes], target[batch], reduction="sum"
                 )
@@ -90,6 +96,7 @@ def train(
 
 @torch.no_grad()
 def embed(network: Any, volumes: Tensor, config: Config, tuning: Tuning) -> tuple[Tensor, Tensor]:
+    network.eval()
     with torch.autocast(volumes.device.type, torch.bfloat16, enabled=tuning.mixed):
         logits, features = zip(*map(network, volumes.split(config.batch_size)), strict=True)
     return torch.cat(logits).float().cpu(), torch.cat(features).float().cpu()

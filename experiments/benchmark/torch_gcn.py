@@ -75,11 +75,13 @@ def logits(
     return out
 
 
-def chebconv(x: Tensor, index: Tensor, edges: Tensor, weights: Tensor) -> Tensor:
-    """PyG's layer on the given weights, without a bias and with lambda_max at its bound."""
+def geometric_layer(
+    x: Tensor, index: Tensor, edges: Tensor | None, weights: Tensor, most: float = 2
+) -> Tensor:
+    """PyG's ChebConv on the given weights, without a bias. `most` is lambda_max."""
     named = {f"lins.{k}.weight": w.T for k, w in enumerate(weights)}
     return torch.func.functional_call(
-        _chebconv(*weights.shape), named, (x, index, edges), {"lambda_max": 2.0}
+        _chebconv(*weights.shape), named, (x, index, edges), {"lambda_max": most}
     )
 
 
@@ -96,8 +98,8 @@ def geometric_logits(
     """`logits` through PyG, on a list of edges."""
     index = torch.cat([torch.cartesian_prod(block.rows, block.rows) for block in blocks]).T
     edges = torch.cat([_edges(block, visible).flatten() for block in blocks])
-    hidden = chebconv(functional.dropout(x, dropout), index, edges, weights[0]).relu()
-    return chebconv(functional.dropout(hidden, dropout), index, edges, weights[1])
+    hidden = geometric_layer(functional.dropout(x, dropout), index, edges, weights[0]).relu()
+    return geometric_layer(functional.dropout(hidden, dropout), index, edges, weights[1])
 
 
 def fit(

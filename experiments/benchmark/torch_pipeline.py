@@ -1,4 +1,4 @@
-"""The whole of `covid_cv` with PyTorch in place of JAX. It takes the same flags.
+"""The whole of `covid_cv` or `xray_cv` with PyTorch in place of JAX. It takes the same flags.
 
 After them, `compiled` and `mixed` turn on `torch.compile` and bfloat16. It has no `gcn_inductive`.
 
@@ -18,7 +18,8 @@ import numpy as np
 import torch
 
 from ctgcn import cli
-from ctgcn.pipelines import inputs, results, study
+from ctgcn.data.images import as_images
+from ctgcn.pipelines import blurring, inputs, results, study
 from ctgcn.pipelines.plan import Job, Study, vendor_epochs
 from ctgcn.reporting.console import Console
 from ctgcn.training.selection import select
@@ -30,7 +31,7 @@ def with_prior(start: torch.Tensor, *arguments: Any) -> torch.Tensor:
 
 
 def fit_replica(
-    volumes: np.ndarray, job: Job, tuning: torch_cnn.Tuning, folder: Path
+    volumes: np.ndarray, copied: np.ndarray, job: Job, tuning: torch_cnn.Tuning, folder: Path
 ) -> dict[str, results.Scored]:
     scans, replica, config, on = (
         job.variant.cases.table,
@@ -59,10 +60,13 @@ def fit_replica(
         torch.save(first.convs.state_dict(), saved)
         network.convs.load_state_dict(torch.load(saved))
     found["cnn"] = torch_cnn.train(
-        network, data, tensor(target), config.epochs, config, tuning
+        network, data, tensor(blurring.target(job, copied)), config.epochs, config, tuning
     ).numpy()
-    logits, features = torch_cnn.embed(network, data, config, tuning)
+    logits, features = torch_cnn.embed(network, data[: len(label)], config, tuning)
+    logits -= torch.tensor(blurring.bias(job, logits.shape[1]))
     scores = logits[:, : label.max() + 1].softmax(1)
+    if "gcn" not in config.methods:
+        return {"cnn": results.Scored(scores.numpy(), found)}
     x = tensor(select(features.numpy(), target, config.selected_features).apply(features.numpy()))
     blocks = torch_gcn.build_blocks(
         x, scores.to(on), tensor(target), tensor(vendor), tensor(hospital)
@@ -83,10 +87,11 @@ def fit_replica(
 
 def train(tuning: torch_cnn.Tuning, plan: Study, folder: Path, _: Console) -> results.Outcome:
     """On a CPU, a process per core takes the folds that divide evenly, and all cores the rest."""
-    volumes = inputs.load(plan.cases)
+    copied = blurring.rows(plan.jobs)
+    volumes = inputs.load(plan.cases, more=blurring.copies(plan.cases, copied), added=len(copied))
     cores = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(plan.replicas))
     even = len(plan.replicas) // cores * cores
-    jobs = [joblib.delayed(fit_replica)(volumes, job, tuning, folder) for job in plan.jobs]
+    jobs = [joblib.delayed(fit_replica)(volumes, copied, job, tuning, folder) for job in plan.jobs]
     first = joblib.Parallel(cores, mmap_mode="c")(jobs[:even])
     torch.set_num_threads(joblib.cpu_count())
     return first + joblib.Parallel(1)(jobs[even:])
@@ -98,4 +103,7 @@ if __name__ == "__main__":
         ["--methods=cnn,gcn,metadata", *(a for a in sys.argv[1:] if a not in words)]
     )
     cohort, trainer = cli.cohort(flags), partial(train, torch_cnn.Tuning(**words))
-    study.run("covid_cv", cohort, settings, flags.workdir, Console(), inputs.volumes, trainer)
+    prepare = inputs.volumes
+    if flags.experiment == "xray_cv":
+        cohort, prepare = as_images(cohort, None), inputs.images
+    study.run(flags.experiment, cohort, settings, flags.workdir, Console(), prepare, trainer)

@@ -1,0 +1,169 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+from safetensors.numpy import save_file
+from scipy import ndimage
+
+import ctgcn
+from ctgcn import Config, InputError, open_cohort
+from ctgcn.data.images import Picture, as_images, grey
+from ctgcn.pipelines import blurring, inputs
+from ctgcn.pipelines.plan import make_plan
+from ctgcn.reporting.console import Console
+from ctgcn.training import cnn
+from tests import writers
+
+CONFIG = Config(backbone="light2", shape=(16, 16), folds=2, epochs=12, batch_size=8, gcn_epochs=40)
+
+
+def picture(seed, ill=False):
+    """Texture of its own, from 0 to 255, and in the ill a bright spot at the upper left."""
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(48, 40)), 1)
+    field[6:18, 4:16] += 2 * ill
+    return np.rint((field - field.min()) / np.ptp(field) * 255).astype(np.uint8)
+
+
+def write_dicom(path, pixels, kind, **tags):
+    data = pydicom.Dataset()
+    data.set_pixel_data(pixels, kind, 8 * pixels.itemsize)
+    data.SOPClassUID, data.Modality = pydicom.uid.ComputedRadiographyImageStorage, "CR"
+    data.update(tags)
+    data.save_as(path, enforce_file_format=True)
+
+
+def rotated(path, pixels):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(pixels)).save(path, exif=exif)
+
+
+def with_palette(path, pixels):
+    image = Image.fromarray(255 - pixels).convert("P")
+    image.putpalette(np.arange(256)[::-1].repeat(3).tolist())
+    image.save(path)
+
+
+FORMS = {
+    "rgba.png": lambda f, p: Image.fromarray(p).convert("RGBA").save(f),
+    "deep.png": lambda f, p: Image.fromarray(p * np.uint16(257)).save(f),
+    "twelve.tif": lambda f, p: Image.fromarray(p * np.uint16(16)).save(f),
+    "palette.png": with_palette,
+    "rotated.png": rotated,
+    "plain.dcm": lambda f, p: write_dicom(f, p * np.uint16(4), "MONOCHROME2"),
+    "inverted.dcm": lambda f, p: write_dicom(f, 4095 - p * np.uint16(4), "MONOCHROME1"),
+    "colour.dcm": lambda f, p: write_dicom(f, np.stack([p] * 3, -1), "RGB"),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_an_image_is_the_same_in_any_form(name, tmp_path):
+    FORMS[name](tmp_path / name, picture(0))
+    np.testing.assert_allclose(grey(Picture(tmp_path / name).read()), picture(0) / 255, atol=1e-5)
+
+
+def test_volumes_and_folders_become_images_of_one_patient(tmp_path):
+    voxels = writers.anatomy()
+    writers.write_nifti(tmp_path / "a/one.nii", voxels)
+    writers.write_dicom(tmp_path / "a/two", voxels)
+    writers.write_pictures(tmp_path / "b/three", writers.windowed(writers.anatomy(1)))
+    for name in ("x", "y"):
+        write_dicom(tmp_path / f"b/{name}.dcm", picture(ord(name)), "MONOCHROME2", PatientID=name)
+    cohort = open_cohort(tmp_path)
+    assert len(as_images(cohort, None).entries) == 8 + 8 + 10 + 2
+    entries = {entry.id: entry for entry in as_images(cohort, 2).entries}
+    assert entries.keys() >= {"a/one.nii #slice 2", "b/x.dcm", "b/three/4.png", "b/three/7.png"}
+    nifti, dicom = (
+        grey(entries[f"a/{name} #slice 1"].source.read()) for name in ("one.nii", "two")
+    )
+    np.testing.assert_allclose(nifti, dicom)
+    assert np.corrcoef(nifti.ravel(), voxels[::-1, ::-1, 3].T.ravel())[0, 1] > 0.999
+    table = inputs.read(
+        as_images(cohort, 2), inputs.images(replace(CONFIG, steps=())), Console(True)
+    ).table
+    assert (table.patient.nunique(), table.group.nunique()) == (5, 4)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for number in range(48):
+        (place := folder / ("covid" if number % 4 == 0 else "normal")).mkdir(exist_ok=True)
+        Image.fromarray(picture(number, number % 4 == 0)).save(place / f"{number}.png")
+    Image.fromarray(picture(1)).resize((80, 96)).save(folder / "normal/again.jpg", quality=90)
+    return folder
+
+
+def test_only_training_images_of_the_smallest_class_are_blurred(folder):
+    cohort = as_images(open_cohort(folder), None)
+    plan = make_plan("xray_cv", cohort, CONFIG, inputs.images, Console(True))
+    copied, count = blurring.rows(plan.jobs), len(plan.cases.table)
+    images = inputs.load(plan.cases, more=blurring.copies(plan.cases, copied), added=len(copied))
+    for job in plan.jobs:
+        used = blurring.target(job, copied)[count:] >= 0
+        assert list(copied[used]) == list(np.flatnonzero(job.target == 0).repeat(4))
+    gaps = np.abs(images[count:, None] - images[None, :count]).astype("f").mean((2, 3, 4))
+    assert list(gaps.argmin(1)) == list(copied)
+    assert gaps.min() > 0
+
+
+def test_radiographs_are_never_turned_upside_down():
+    ramp = np.indices((32, 16, 3)).sum(0)[None].repeat(50, 0).astype("f")
+    moved = np.asarray(cnn.augment(jax.random.PRNGKey(0), ramp, flat=True))
+    assert (np.diff(moved, axis=1) >= 0).all()
+    assert (np.diff(moved, axis=3) == 1).all()
+    assert 10 < (moved[:, 0, 0, 0] > moved[:, 0, -1, 0]).sum() < 40
+
+
+def test_every_head_from_folders_to_a_saliency_map(folder, tmp_path):
+    config = replace(CONFIG, methods=("cnn", "pso_svm", "gcn"))
+    study = ctgcn.xray_cv(open_cohort(folder), config, tmp_path / "run")
+    assert min(found["auc"]["value"] for found in study.metrics.values()) > 0.9
+    assert study.splits.set_index("id").fold[["normal/1.png", "normal/again.jpg"]].nunique() == 1
+    assert "the rest may still leak" in (study.workdir / "report.html").read_text()
+
+    Image.fromarray(picture(100, True)).save(tmp_path / "new.png")
+    found = ctgcn.predict(study.workdir, tmp_path / "new.png", tmp_path / "new")
+    assert list(found.predictions.predicted) == ["covid"] * 3
+    assert Image.open(found.workdir / "saliency/scan-1.png").size == (40, 48)
+
+
+def test_frozen_features_come_from_the_named_file_whose_path_stays_private(folder, tmp_path):
+    pytest.importorskip("timm")
+    from experiments.benchmark.torch_backbones import build
+
+    peer, file = build("light2", 2).eval(), tmp_path / "Secretname.safetensors"
+    save_file({name: tensor.numpy() for name, tensor in peer.tensors().items()}, file)
+    rows = [
+        {"path": str(f), "label": f.parent.name, "patient": int(f.stem) % 24}
+        for f in folder.glob("*/*.png")
+    ]
+    cohort = open_cohort(writers.write_manifest(tmp_path / "m.csv", rows))
+    study = ctgcn.pso_svm_cv(cohort, replace(CONFIG, weights=str(file)), tmp_path / "run")
+    stored = ctgcn.load_model(study.workdir)["backbone"]["params"]["convs.0"]["kernel"]
+    np.testing.assert_array_equal(stored.transpose(3, 2, 0, 1), peer.tensors()["convs.0.weight"])
+    assert b"Secretname" not in writers.everything_in(study.workdir)
+    assert study.analysis["by_patient"]["cnn"]["auc"]["value"] > 0.9
+    assert len((study.workdir / "patients.csv").read_text().splitlines()) == 1 + 3 * 24
+
+    Image.fromarray(picture(100, True)).save(tmp_path / "new.png")
+    found = ctgcn.predict(study.workdir, tmp_path / "new.png", tmp_path / "new")
+    assert list(found.predictions.predicted) == ["covid"] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weights": "gone.safetensors"}, "no weights file"),
+        ({"backbone": "googlenet"}, "no default weights"),
+        ({"backbone": "cnn3d"}, "backbone must be one of light2"),
+        ({"shape": (8, 8, 4)}, "two sizes"),
+    ],
+)
+def test_what_cannot_be_had_stops_the_study(change, message, folder, tmp_path):
+    with pytest.raises(InputError, match=message):
+        ctgcn.slices_cv(open_cohort(folder), replace(CONFIG, **change), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
