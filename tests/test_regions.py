@@ -116,8 +116,8 @@ def test_a_table_of_regions_from_study_to_new_patients(tmp_path):
     study = copd_cv(opened(table, tmp_path / "t.csv"), config, tmp_path / "run")
     assert list(study.predictions.query("method == 'gcn'").patient) == list(table.patient.unique())
     auc = {name: found["auc"]["value"] for name, found in study.metrics.items()}
-    assert min(auc["gcn"], auc["lightgbm@roi_rule=noisy_or"]) > 0.8
-    assert auc["lightgbm@roi_rule=noisy_or"] > auc["lightgbm@roi_rule=all"]
+    assert auc["gcn"] > 0.9
+    assert auc["lightgbm@roi_rule=noisy_or"] > 0.7 > auc["lightgbm@roi_rule=all"]
 
     new = bags(1, 20)
     new[new.columns[::-1]].to_csv(tmp_path / "new.csv", index=False)

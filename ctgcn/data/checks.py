@@ -69,7 +69,7 @@ def warnings(cases: Cases) -> list[str]:
     if (
         cases.preparation
         and cases.preparation.likeness
-        and len(table)
+        and cases.classes
         and not cases.cohort.synthetic
     ):
         if unnamed := sum((table.listed_patient == "") & (table.header_patient == "")):

@@ -1,12 +1,12 @@
 """A cohort as 2D images: each picture or radiograph on its own, and slices from each volume."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pydicom
@@ -59,7 +59,7 @@ class Slice:
         return f"slice {self.height}" + self.volume.signature()
 
     def read(self) -> Scan:
-        scan = _volume(self.volume, self.volume.signature())
+        scan = _volume(cast(Hashable, self.volume), self.volume.signature())
         pixels = scan.voxels[::-1, ::-1, int(self.height * scan.voxels.shape[2])].T
         return replace(scan, voxels=as_image(pixels, scan.hounsfield), hounsfield=False, mask=None)
 

@@ -144,7 +144,9 @@ def _patients_behind(calls: Calls, patient: np.ndarray, goal: Goal) -> np.ndarra
         rows = {"sensitivity": truth, "specificity": ~truth, "ppv": called, "npv": ~called}
         counts = {name: len(np.unique(patient[chosen])) for name, chosen in rows.items()}
         counts |= {"accuracy": patient.max() + 1, "precision": counts["ppv"]}
-        smaller = min(counts["sensitivity"], counts["specificity"])
+        smaller, larger = sorted((counts["sensitivity"], counts["specificity"]))
+        # Near 1, an AUC varies as a share of this many would (Hanley and McNeil 1982).
+        counts["auc"] = 4 * smaller * larger // (smaller + larger)
         each.append([counts.get(name, smaller) for name in METRICS])
     return np.mean(each, 0)
 

@@ -34,26 +34,26 @@ def source_warnings(
     rivals = {row["column"]: row["auc"] for row in screened}
     if "metadata" in aucs:
         rivals = {"the metadata baseline": aucs["metadata"]} | rivals
-    found = []
+    found, named = [], set[str]()
+    for index, (name, bar) in enumerate(list(bars.items())[: 1 if len(bars) == 2 else None]):
+        each = {row["column"]: row["by_class"][index] for row in screened}
+        if telling := {
+            column: auc for column, auc in each.items() if auc >= max(bar, GIVEAWAY_AUC)
+        }:
+            what = (
+                f"whether a scan is {' or '.join(bars)}" if len(bars) == 2 else f"the class {name}"
+            )
+            found.append(f"On its own, {_some(telling)} gives away {what}.")
+            named |= telling.keys()
     if model in aucs:
         bar = max(aucs[model] - NEARLY, float(np.mean(list(bars.values()))))
-        if close := [f"{name} (AUC {auc:.2f})" for name, auc in rivals.items() if auc >= bar]:
-            found.append(
-                f"Without seeing an image, {_some(close)} nearly matches or beats {model} "
-                f"(AUC {aucs[model]:.2f}). {VERDICT}"
-            )
-    if found and len(bars) == 2:  # with two classes, a giveaway is among those already
-        return found
-    for index, (name, bar) in enumerate(bars.items()):
-        each = ((row["column"], row["by_class"][index]) for row in screened)
-        if telling := [f"{c} (AUC {v:.2f})" for c, v in each if v >= max(bar, GIVEAWAY_AUC)]:
-            what = "the label" if len(bars) == 2 else f"the class {name}"
-            found.append(f"On its own, {_some(telling)} gives away {what}. {VERDICT}")
-        if len(bars) == 2:
-            break
-    return found
+        if close := {name: auc for name, auc in rivals.items() if auc >= bar and name not in named}:
+            rivalled = f"{model} (AUC {aucs[model]:.2f})"
+            found.append(f"Without an image, {_some(close)} nearly matches or beats {rivalled}.")
+    return [" ".join([*found, VERDICT])] if found else []
 
 
-def _some(names: Sequence[str]) -> str:
+def _some(aucs: Mapping[str, float]) -> str:
+    names = [f"{name} (AUC {auc:.2f})" for name, auc in aucs.items()]
     shown = [*names[:5], f"{len(names) - 5} more"] if len(names) > 6 else names
     return shown[0] if len(shown) == 1 else f"each of {', '.join(shown[:-1])} and {shown[-1]}"

@@ -170,9 +170,8 @@ def predict(
                 calls = rows.predicted[~rows.index.duplicated()]
                 experiment.explain(saved, cases, calls, drawn, folder)
             if drawn:
-                more = f" of the first {len(drawn)} (--saliency=N draws more)" * (
-                    len(drawn) < reported.sum()
-                )
+                more = f" of the first {len(drawn)} (--saliency=N draws more)"
+                more = more if len(drawn) < reported.sum() else ""
                 remarks.append(f"saliency/ has the maps{more}, named by the numbers in scans.csv.")
             if (labelled := rows[rows.label != ""]).empty:
                 store.write_json(folder / "analysis.json", {"remarks": remarks})
