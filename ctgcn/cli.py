@@ -177,7 +177,8 @@ def _config(values: flags.FlagValues) -> Config:
     for name, _, listed in (text.partition("=") for text in values.sweep):
         # Within one value, + stands for the comma.
         parts = (
-            item if KINDS.get(name) is float else item.replace("+", ",") for item in _items(listed)
+            item if KINDS.get(name) in (float, str) else item.replace("+", ",")
+            for item in _items(listed)
         )
         swept.setdefault(name.strip(), []).extend(_value(name.strip(), part) for part in parts)
     return replace(config, sweep=swept)

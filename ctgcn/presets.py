@@ -92,7 +92,8 @@ EXPERIMENTS = {
         {"roi_rule": "pooled"},
     ),
     "slices_cv": _flat(
-        {"backbone": "resnet50", "steps": ("lungs", "scales"), "shape": (256, 256), "epochs": 8}, {}
+        {"backbone": "resnet50", "steps": ("lungs", "scales"), "shape": (256, 256), "epochs": 8},
+        {"backbone": "densenet121", "steps": (), "shape": (160, 160), "epochs": 10},
     ),
     "pso_svm_cv": _flat(
         {

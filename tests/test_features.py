@@ -263,3 +263,12 @@ def test_a_faulty_array_is_named(array, message, tmp_path):
     np.save(tmp_path / "f.npy", array)
     with pytest.raises(InputError, match=message):
         read_features(tmp_path, "f.npy")
+
+
+def test_rows_without_ids_are_known_again_by_their_values_alone(people, values, tmp_path):
+    labels, config = people[["label"]], Config(folds=2, methods=["linear"])
+    study = graph_cv(opened(tmp_path, labels[:120], values[:120]), config, tmp_path / "run")
+    found = ctgcn.predict(
+        study.workdir, opened(tmp_path, labels[110:], values[110:]), tmp_path / "new"
+    )
+    assert list(found.predictions.id) == [f"row {number}" for number in range(12, 132)]

@@ -44,6 +44,15 @@ def score(model: Model, cases: Cases, columns: pd.DataFrame) -> dict[str, Sequen
     return {"cnn": [image.scored for image in images]} | heads
 
 
+def _by_classes(config: Config, classes: int) -> Config:
+    """As in the paper, more classes get more network."""
+    if config.recipe == "paper":
+        return replace(config, backbone="light2" if classes == 2 else "light4")
+    if classes == 2:
+        return config
+    return replace(config, shape=config.shape or (64, 64), epochs=config.epochs or 30)
+
+
 def _run(
     preset: str,
     cohort: Cohort,
@@ -61,11 +70,8 @@ def _run(
             "The synthetic phantom runs on a light network, to be quick and download nothing."
         )
         config = replace(config, backbone="light4", shape=config.shape or (64, 64))
-    if preset == "xray_cv" and not config.backbone:  # the paper's best, by the number of classes
-        two = len({entry.label for entry in cohort.entries} - {""}) == 2
-        config = replace(
-            config, backbone="light2" if two and config.recipe == "paper" else "light4"
-        )
+    if preset == "xray_cv" and not config.backbone and "backbone" not in dict(config.sweep):
+        config = _by_classes(config, len({entry.label for entry in cohort.entries} - {""}))
     images = as_images(cohort, config.slices) if phantoms is cohort else phantoms
     return study.run(preset, images, config, workdir, console, prepare, _train, reuse)
 

@@ -49,7 +49,8 @@ def _identities(scans: pd.DataFrame, salt: str) -> dict[str, list[Any]]:
         s.header_patient and f"{key(s.hospital)}/{s.header_patient}" for s in scans.itertuples()
     )
     return {
-        "patient": _salted_all(scans.patient, salt),
+        # A row's number names nobody.
+        "patient": _salted_all(scans.patient.str.replace(r"^row \d+$", "", regex=True), salt),
         "header": _salted_all(headers, salt),
         "image": [hashlib.sha256((salt + d).encode()).hexdigest()[:32] for d in scans.digest],
     }

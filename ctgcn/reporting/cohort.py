@@ -24,6 +24,8 @@ def _counts(table: pd.DataFrame) -> Rows:
 def _geometry(table: pd.DataFrame) -> Rows:
     shape, spacing = np.array(list(table["shape"])), np.array(list(table.spacing))
     measures = {"voxels": shape, "spacing (mm)": spacing, "extent (mm)": shape * spacing}
+    if (shape[:, 2] == 1).all():  # 2D images have no spacing here
+        measures = {"pixels": shape[:, :2]}
     rows = [
         [
             name,
