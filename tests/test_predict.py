@@ -178,14 +178,13 @@ def test_a_workdir_of_format_1_opens_whole(tmp_path, capsys, monkeypatch):
     del index["replicas"]["seed0-fold1"]
     (old / "model/model.json").write_text(json.dumps(index))
     manifest = ctgcn.write_phantom(tmp_path / "scans", 40)
+    stored = again.predictions.query("fold == '0'")
+    pd.read_csv(manifest).query("path in @stored.id").to_csv(manifest, index=False)
     make = graph_nodes.make_nodes  # on record, they also heard from each other
     monkeypatch.setattr(graph_nodes, "make_nodes", lambda *a: make(*a[:3], a[0].any(1), *a[4:]))
     flags = [f"--model={old}", f"--data={manifest}", f"--workdir={tmp_path}/new", "--saliency=0"]
     assert cli.main(["--experiment=predict", *flags]) == 0
-    found, stored = (
-        pd.read_csv(tmp_path / "new/predictions.csv"),
-        again.predictions.query("fold == '0'"),
-    )
+    found = pd.read_csv(tmp_path / "new/predictions.csv")
     for method in ("cnn", "gcn"):
         rows, expected = (table[table.method == method].reset_index() for table in (found, stored))
         assert list(rows.id) == list(expected.id)

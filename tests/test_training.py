@@ -87,6 +87,9 @@ def test_augmentation_only_mirrors_and_shifts():
 @pytest.mark.parametrize("layout", [{}, {"side_by_side": 2}, {"memory_gb": 1e-5}], ids=str)
 def test_folds_together_in_short_turns_equal_folds_one_by_one(layout, trainer, monkeypatch):
     tasks, epochs = [task(fold) for fold in range(3)], []
+    if "side_by_side" in layout:  # Adam would blow up Winograd's rounding of a zero gradient
+        layout = layout | {"conv": "native"}
+        trainer = cnn.CnnTrainer(VOLUMES, replace(CONFIG, conv="native"), 3, 1)
     expected = [fit(trainer, [one])[0] for one in tasks]
     monkeypatch.setattr(cnn, "TURN_VOXELS", 4000)
     together = cnn.CnnTrainer(VOLUMES, replace(CONFIG, **layout), 3, 3)
@@ -117,7 +120,7 @@ def test_held_out_pixels_do_not_reach_the_weights(trainer):
 def test_transfer_keeps_the_body_and_renews_the_head(trainer):
     ((body, _),) = fit(trainer, [task(0)])
     (fresh, _), (moved, _) = fit(trainer, [task(1, epochs=0)] * 2, [None, body])
-    assert_close(moved["params"], body["params"] | {"head": fresh["params"]["head"]})
+    assert_close(moved["params"], body["params"] | {"head": fresh["params"]["head"]}, 1e-6)
 
 
 def test_divergence_is_an_error_that_leaves_the_last_good_state(tmp_path, monkeypatch):

@@ -80,7 +80,7 @@ def explain(
 ) -> None:
     from ctgcn.pipelines import region_maps, region_stage
 
-    bags, positive = region_stage.load(cases), model.classes.index(model.index["positive"])
+    bags, positive = region_stage.load(cases), model.positive
     fits = region_stage.apply(model, bags, cases.cohort.feature_names)
     ill = np.mean([softmax(fit.logits, 1)[:, positive] for fit in fits], 0)
     scored = cases.table.index.isin(calls.index)

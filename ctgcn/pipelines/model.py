@@ -122,6 +122,10 @@ class Model:
         return self.index["classes"]
 
     @property
+    def positive(self) -> int:
+        return self.classes.index(self.index["positive"])
+
+    @property
     def replicas(self) -> dict[str, Any]:
         return self.index["replicas"]
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import jraph
 import numpy as np
 
@@ -95,7 +96,7 @@ def make_graphs(x: np.ndarray, bags: Bags, config: Config) -> jraph.GraphsTuple:
 
 class RegionFit(NamedTuple):
     scored: Scored
-    logits: np.ndarray
+    logits: np.ndarray  # of each region, for maps
 
 
 def _fit_alike(
@@ -125,7 +126,7 @@ def _fit_alike(
         trainer = trainer or regions.RegionTrainer(
             config, tasks[0].graphs, len(job.prior), len(jobs)
         )
-        for name, saved, (state, logits) in zip(
+        for name, saved, (state, (logits, local)) in zip(
             group, fitted, trainer.fit(tasks, group, watch), strict=True
         ):
             if jobs[name].variant.is_main:
@@ -133,7 +134,7 @@ def _fit_alike(
                     workdir / "model" / jobs[name].replica.name / "gcn", state.params | saved
                 )
             scores = regions.patient_scores(logits, bags.sizes, config.roi_rule, positive)
-            found[name] = RegionFit(Scored(scores, {"gcn": state.losses}), logits)
+            found[name] = RegionFit(Scored(scores, {"gcn": state.losses}), local)
     return found
 
 
@@ -156,12 +157,9 @@ def apply(model: Model, bags: Bags, names: Sequence[str]) -> list[RegionFit]:
         x = Scaler(*saved["scaler"]).apply(_unscaled(bags, saved, config)).astype(np.float32)
         graphs = make_graphs(x, bags, config)
         net = regions.network(config, graphs, len(model.classes))
-        logits = np.asarray(regions.region_logits(net, {"params": saved["params"]}, graphs))
-        positive = model.classes.index(model.index["positive"])
-        found.append(
-            RegionFit(
-                Scored(regions.patient_scores(logits, bags.sizes, config.roi_rule, positive)),
-                logits,
-            )
+        logits, local = jax.device_get(
+            regions.region_logits(net, {"params": saved["params"]}, graphs)
         )
+        scores = regions.patient_scores(logits, bags.sizes, config.roi_rule, model.positive)
+        found.append(RegionFit(Scored(scores), local))
     return found

@@ -42,8 +42,8 @@ def network(config: Config, graphs: jraph.GraphsTuple, classes: int) -> RegionGc
 
 def advance(
     config: Config, net: RegionGcn, _: None, turn: tuple[Task, State, Steps]
-) -> tuple[State, Array]:
-    """Trains over a range of epochs, and gives every region's logits."""
+) -> tuple[State, tuple[Array, Array]]:
+    """Trains over a range of epochs, and gives `region_logits`."""
     task, state, steps = turn
     owner, node = owners(task.graphs), jnp.arange(len(task.graphs.nodes))
     salts = jax.random.bits(jax.random.fold_in(task.key, 1), (config.gcn_epochs, LAYERS))
@@ -64,7 +64,7 @@ def advance(
         return each.sum() / (target >= 0).sum() + penalty, {}
 
     state = loop.train(loss, lambda _: task.gcn_learning_rate, state, steps)
-    return state, jnp.asarray(net.apply(state.params, task.graphs, owner))
+    return state, region_logits(net, state.params, task.graphs)
 
 
 class RegionTrainer:
@@ -84,7 +84,7 @@ class RegionTrainer:
 
     def fit(
         self, tasks: Sequence[Task], names: Sequence[str], watch: Watch
-    ) -> list[tuple[State, np.ndarray]]:
+    ) -> list[tuple[State, Any]]:
         def fit(task: Task, name: str) -> Fit:
             epochs = self.config.gcn_epochs
             start = loop.start(jax.device_get(self._init(task.key, task.graphs)), epochs)
@@ -94,8 +94,16 @@ class RegionTrainer:
 
 
 @partial(jax.jit, static_argnums=0)
-def region_logits(net: RegionGcn, params: Params, graphs: jraph.GraphsTuple) -> Array:
-    return jnp.asarray(net.apply(params, graphs, owners(graphs)))
+def region_logits(net: RegionGcn, params: Params, graphs: jraph.GraphsTuple) -> tuple[Any, Any]:
+    """Each region's logits in its graph, and those that show where the evidence lies.
+
+    A clique spreads the evidence over all its regions, so there the second are of each one alone.
+    """
+    logits = net.apply(params, graphs, owners(graphs))
+    if graphs.senders is not None:
+        return logits, logits
+    apart = graphs._replace(n_node=jnp.ones(len(graphs.nodes), int))
+    return logits, net.clone(equal=True).apply(params, apart, jnp.arange(len(graphs.nodes)))
 
 
 def patient_scores(logits: np.ndarray, sizes: np.ndarray, rule: str, positive: int) -> np.ndarray:
