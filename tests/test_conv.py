@@ -55,6 +55,11 @@ CASES = {
     "grouped": ((1, 5, 6, 4, 8), (3, 2, 1, 4, 6), {"groups": 2, "stride": (1, 2, 3)}),
     "pointwise": ((2, 5, 5, 7), (1, 1, 7, 3), {"padding": "VALID"}),
     "only padding": ((1, 1, 1, 2), (1, 1, 2, 2), {"padding": 1, "stride": 2}),
+    "native, strided": (
+        (2, 11, 8, 3),
+        (4, 3, 3, 5),
+        {"stride": (3, 2), "padding": 1, "method": "native"},
+    ),
     "native": ((2, 5, 6, 3, 2), (3, 3, 3, 2, 4), {"pool": True, "method": "native"}),
 }
 

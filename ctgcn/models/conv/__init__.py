@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array, lax
 
-from ctgcn.models.conv import patches, sliding, windows, winograd
+from ctgcn.models.conv import native, patches, sliding, windows, winograd
 from ctgcn.models.conv.pooling import max_pool
 
 Padding = str | int | Sequence[tuple[int, int]]
@@ -59,8 +59,9 @@ def conv(
         groups: how many groups the channels fall into.
         pool: follow with a 2-wide max-pool that rounds up; the fast paths merge the two.
         method: "native" is XLA's convolution. "matmul" rewrites it as matrix products, which a
-            CPU runs several times faster; it has no forward-mode derivative. "auto" takes
-            "matmul" on a CPU where that pays, and "native" elsewhere.
+            CPU runs several times faster. "auto" takes
+            "matmul" on a CPU where that pays, and "native" elsewhere. On a CPU neither has a
+            forward-mode derivative.
     """
     if method not in ("auto", "native", "matmul"):
         raise ValueError(f"method must be auto, native or matmul, not {method!r}")
@@ -84,13 +85,13 @@ def conv(
         pixels = x.size // x.shape[-1]
         by_winograd = pixels >= LEAST_PIXELS and (pool or pixels * kernel.size >= LEAST_PRODUCTS)
 
-    def native() -> Array:
-        axes = "DHW"[-rank:]
-        layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
-        return lax.conv_general_dilated(x, kernel, steps, borders, None, None, layout, groups)
+    def by_xla() -> Array:
+        if groups == 1 and jax.default_backend() == "cpu":
+            return native.convolve_on_cpu(x, kernel, window)
+        return native.convolve(x, kernel, steps, borders, feature_group_count=groups)
 
     if _left_to_xla(method):
-        return nn.max_pool(native(), (2,) * rank, (2,) * rank, "SAME") if pool else native()
+        return nn.max_pool(by_xla(), (2,) * rank, (2,) * rank, "SAME") if pool else by_xla()
     if by_windows:
         return windows.convolve_and_pool(x, kernel)
     if by_winograd:
@@ -100,7 +101,7 @@ def conv(
         y = x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])
         y = y.reshape(*x.shape[:-1], -1)
     elif xla_is_good:
-        y = native()
+        y = by_xla()
     elif rank == 2 and groups == x.shape[-1] == kernel.shape[-1]:
         y = sliding.depthwise(x, kernel[:, :, 0], window)
     else:
