@@ -272,3 +272,9 @@ def test_rows_without_ids_are_known_again_by_their_values_alone(people, values, 
         study.workdir, opened(tmp_path, labels[110:], values[110:]), tmp_path / "new"
     )
     assert list(found.predictions.id) == [f"row {number}" for number in range(12, 132)]
+
+
+def test_the_label_under_another_name_is_refused(people, values, tmp_path):
+    leaky = np.c_[values, np.ones(COUNT), people.label == "=1+1"]
+    with pytest.raises(InputError, match=r"restate the label. Remove them:\s+#32$"):
+        graph_cv(opened(tmp_path, people, leaky), CONFIG, tmp_path / "run")

@@ -17,7 +17,7 @@ from ctgcn.imaging.resample import from_network_grid, network_input
 from ctgcn.models.cnn3d import Cnn3d
 from ctgcn.pipelines import graph_nodes
 from ctgcn.presets import resolve
-from ctgcn.training.cnn import sensitivity
+from ctgcn.training.sensitivity import sensitivity
 from tests import writers
 from tests.writers import TINY_CONFIG, anatomy, write_cohort, write_manifest, write_nifti
 

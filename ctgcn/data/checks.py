@@ -1,12 +1,16 @@
 """What stops a cohort from being trained on, and what its user should be told."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+
+import numpy as np
 
 from ctgcn.data.cases import Cases
 from ctgcn.errors import InputError, listing
 
 MOST_CLASSES = 100
+# With fewer rows in a class, a feature may match the label by chance.
+LEAST_EVIDENCE = 15
 
 
 def count(number: int, noun: str) -> str:
@@ -51,9 +55,24 @@ def require_usable(cases: Cases) -> None:
         )
 
 
+def _copies_of_the_label(cases: Cases) -> list[str]:
+    """The features that have one value in each class, and another in each."""
+    by_class = defaultdict(list)
+    for entry in cases.entries:
+        by_class[entry.label].append(np.atleast_2d(np.asarray(entry.values)))
+    parts = [np.concatenate(rows) for rows in by_class.values()]
+    if min(map(len, parts)) < LEAST_EVIDENCE:
+        return []
+    steady = np.all([np.ptp(part, axis=0) == 0 for part in parts], 0)
+    apart = np.diff(np.sort([part[0] for part in parts], 0), axis=0).all(0)
+    return [cases.cohort.feature_names[place] for place in np.flatnonzero(steady & apart)]
+
+
 def require_trainable(cases: Cases) -> None:
     require_usable(cases)
     require_classes(cases.table.label)
+    if cases.cohort.feature_names and (copies := _copies_of_the_label(cases)):
+        raise InputError(f"These features only restate the label. Remove them:{listing(copies)}")
 
 
 def warnings(cases: Cases) -> list[str]:

@@ -17,8 +17,8 @@ from ctgcn.imaging.resample import resize
 from ctgcn.imaging.view import on_scan
 from ctgcn.pipelines.model import Model
 from ctgcn.reporting import store
-from ctgcn.training.cnn import sensitivity
 from ctgcn.training.linear import Linear
+from ctgcn.training.sensitivity import sensitivity
 
 # Of the input's longest side.
 SMOOTHING = 1 / 48

@@ -76,11 +76,14 @@ def _captions(workdir: Path, predictions: pd.DataFrame, numbers: Iterable[int]) 
     """Each scan's label, if it has one, and what the first method made of it."""
     ids = store.read_csv(workdir / "scans.csv").set_index("number").id
     first, found = predictions.drop_duplicates("id").set_index("id"), {}
+    regions = _read(workdir, "regions.csv")
+    indices = dict(zip(regions.id, regions.emphysema_index, strict=True)) if len(regions) else {}
     for number in numbers:
         row = first.loc[ids[number]] if ids[number] in first.index else None
         called = "" if row is None else f"{row.predicted} {row[f'p_{row.predicted}']:.2f}"
         label = "" if row is None or not row.label else f": {row.label}"
-        found[number] = f"scan {number}{label}\n{called}"
+        index = f", {indices[ids[number]]:.0%} below -950 HU" if ids[number] in indices else ""
+        found[number] = f"scan {number}{label}\n{called}{index}"
     return found
 
 

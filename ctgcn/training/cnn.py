@@ -18,6 +18,7 @@ from ctgcn.config import Config
 from ctgcn.models import BATCH_MEMORY
 from ctgcn.models.choice import image_network
 from ctgcn.training import devices, loop
+from ctgcn.training.augmentation import augment
 from ctgcn.training.feed import Batches, Feed
 from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
@@ -51,22 +52,6 @@ class Turn(NamedTuple):
 def _log_probabilities(logits: Array, classes: Array | int) -> Array:
     in_use = jnp.arange(logits.shape[-1]) < classes
     return jax.nn.log_softmax(jnp.where(in_use[None], logits, -1e30))
-
-
-def augment(key: Array, batch: Array, flat: bool = False) -> Array:
-    """Along each axis, mirrors half of the images and shifts each by up to a sixteenth.
-
-    A `flat` one is never turned upside down, and its last axis is of channels.
-    """
-    draws = jax.random.uniform(key, (3, 2, len(batch), 1))
-    for axis, size in enumerate(batch.shape[1 : 3 if flat else 4]):
-        mirror, shift = draws[axis]
-        mirror += flat and axis == 0
-        reach, index = size // 16, jnp.arange(size)[None]
-        index = jnp.where(mirror < 0.5, size - 1 - index, index)
-        index += (shift * (2 * reach + 1)).astype(int) - reach
-        batch = jax.vmap(partial(jnp.take, axis=axis, mode="clip"))(batch, index)
-    return batch
 
 
 @partial(jax.jit, static_argnums=2)
@@ -152,30 +137,6 @@ def _own_statistics(state: State, start: Params) -> Params:
 
 def head_size(params: Params) -> int:
     return len(params["params"]["head"]["bias"])
-
-
-def sensitivity(
-    config: Config, params: Sequence[Params]
-) -> Callable[[np.ndarray, Sequence[np.ndarray]], np.ndarray]:
-    """How much each value of an image moves the features along a direction, for each network."""
-    network = image_network(config, head_size(params[0]))
-
-    def one(_: None, item: tuple[Params, Array, Array]) -> Array:
-        weights, image, direction = item
-        return jnp.abs(
-            jax.grad(lambda x: forward(network, config, weights, x[None])[1][0] @ direction)(image)
-        )
-
-    run = Batched(one, None, len(params))
-    return lambda image, directions: np.mean(
-        list(
-            run(
-                (p, image.astype("f"), d.astype("f"))
-                for p, d in zip(params, directions, strict=True)
-            )
-        ),
-        0,
-    )
 
 
 class CnnTrainer:

@@ -1,13 +1,11 @@
-"""Flags -> one frozen config -> a pipeline. Nothing else knows of flags."""
+"""The flags, their help, and the frozen config that they spell."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
 from absl import flags
 
-import ctgcn
 from ctgcn.config import (
     CHOICES,
     PHANTOM_PATIENTS,
@@ -19,8 +17,6 @@ from ctgcn.config import (
 )
 from ctgcn.errors import InputError
 from ctgcn.presets import EXPERIMENTS
-from ctgcn.reporting.console import printable
-from ctgcn.training import hosts
 
 USAGE = """Chest CT classification with graph networks. For research, not diagnosis.
 
@@ -145,7 +141,7 @@ def _define() -> flags.FlagValues:
     return values
 
 
-def _items(text: str) -> list[str]:
+def items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
@@ -160,13 +156,13 @@ def _value(name: str, text: Any) -> Any:
         if text.strip().lower() == "none":
             return ()
         if name in SIZES:
-            return tuple(map(int, _items(text.lower().replace("x", ","))))
+            return tuple(map(int, items(text.lower().replace("x", ","))))
     except ValueError:
         wanted = {int: "a whole number", float: "a number"}.get(kind)
         raise InputError(
             f"--{name} takes {wanted or 'whole numbers with commas between'}, not {text!r}."
         ) from None
-    return tuple(_items(text.lower() if name in SUBSETS else text))
+    return tuple(items(text.lower() if name in SUBSETS else text))
 
 
 def _config(values: flags.FlagValues) -> Config:
@@ -178,81 +174,10 @@ def _config(values: flags.FlagValues) -> Config:
         # Within one value, + stands for the comma.
         parts = (
             item if KINDS.get(name) in (float, str) else item.replace("+", ",")
-            for item in _items(listed)
+            for item in items(listed)
         )
         swept.setdefault(name.strip(), []).extend(_value(name.strip(), part) for part in parts)
     return replace(config, sweep=swept)
-
-
-def _pairs(text: str | None) -> list[tuple[str, str]]:
-    """a=b,c is (a, b) and (c, c)."""
-    parts = (item.partition("=") for item in _items(text or ""))
-    return [(left.strip(), (right if equals else left).strip()) for left, equals, right in parts]
-
-
-def _cohort_options(values: flags.FlagValues) -> dict[str, Any]:
-    classes: dict[str, list[str]] = {}
-    for name, labels in _pairs(values.classes):
-        classes.setdefault(name, []).extend([labels] if labels == name else labels.split("+"))
-    return {
-        "columns": {role.lower(): name for role, name in _pairs(values.columns)},
-        "classes": classes,
-        "series": values.series or "",
-        **{
-            name: values[name].value
-            for name in ("scans", "features", "skip_unreadable", "cache_dir")
-        },
-    }
-
-
-def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
-    if values.data is not None:
-        if values.experiment == "graph_cv" and values.features is None:
-            raise InputError("graph_cv needs --features: a .npy file or a table.")
-        regions = True if values.experiment == "copd_cv" else None
-        return ctgcn.open_cohort(values.data, regions=regions, **_cohort_options(values))
-    for name in ("scans", "columns", "classes", "series", "features"):
-        if values[name].present:
-            raise InputError(f"--{name} needs --data.")
-    return ctgcn.phantom_cohort(_phantoms(values), values.cache_dir)
-
-
-def _phantoms(values: flags.FlagValues) -> int:
-    return PHANTOM_PATIENTS if values.phantom_patients is None else values.phantom_patients
-
-
-def _require(values: flags.FlagValues, *names: str) -> list[Any]:
-    if absent := [f"--{name}" for name in names if values[name].value is None]:
-        raise InputError(f"{values.experiment} needs {' and '.join(absent)}. See --help.")
-    return [values[name].value for name in names]
-
-
-def _run(values: flags.FlagValues, config: Config) -> None:
-    experiment = values.experiment
-    if values.write_phantom:
-        manifest = ctgcn.write_phantom(values.write_phantom, _phantoms(values))
-        print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
-        return
-    if experiment in ("predict", "compare") and (
-        given := [n for n in SETTINGS if values[n].present]
-    ):
-        print(f"{experiment} takes its settings from the run, not from: {', '.join(given)}.")
-    if experiment == "predict":
-        model, data = _require(values, "model", "data")
-        ctgcn.predict(
-            model, data, values.workdir, saliency=values.saliency, **_cohort_options(values)
-        )
-    elif experiment == "compare":
-        first, second = _require(values, "model", "against")
-        ctgcn.compare(first, second, values.workdir)
-    else:
-        listed = cohort(values)
-        if values.distributed:
-            hosts.join(values.coordinator, values.hosts, values.host_rank)
-        pipeline = getattr(ctgcn, "inspect_cohort" if experiment == "inspect" else experiment)
-        pipeline(
-            listed, config, values.workdir, **({"reuse": values.reuse} if values.reuse else {})
-        )
 
 
 def parse(arguments: Sequence[str]) -> tuple[flags.FlagValues, Config]:
@@ -276,17 +201,5 @@ def parse(arguments: Sequence[str]) -> tuple[flags.FlagValues, Config]:
     return values, _config(values)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(USAGE + _define().module_help(__name__))
-        return 0
-    try:
-        _run(*parse(arguments))
-    except (InputError, OSError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    return 0
+def help_text() -> str:
+    return USAGE + _define().module_help(__name__)

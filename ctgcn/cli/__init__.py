@@ -1,0 +1,110 @@
+"""Flags -> one frozen config -> a pipeline. Nothing else knows of flags."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+import ctgcn
+from ctgcn.cli.options import SETTINGS, help_text, items, parse
+from ctgcn.config import CHOICES as CHOICES
+from ctgcn.config import (
+    PHANTOM_PATIENTS,
+    Config,
+)
+from ctgcn.config import SALIENCY_MAPS as SALIENCY_MAPS
+from ctgcn.config import SIZES as SIZES
+from ctgcn.config import SUBSETS as SUBSETS
+from ctgcn.config import spell as spell
+from ctgcn.errors import InputError
+from ctgcn.presets import EXPERIMENTS as EXPERIMENTS
+from ctgcn.reporting.console import printable
+from ctgcn.training import hosts
+
+
+def _pairs(text: str | None) -> list[tuple[str, str]]:
+    """a=b,c is (a, b) and (c, c)."""
+    parts = (item.partition("=") for item in items(text or ""))
+    return [(left.strip(), (right if equals else left).strip()) for left, equals, right in parts]
+
+
+def _cohort_options(values: flags.FlagValues) -> dict[str, Any]:
+    classes: dict[str, list[str]] = {}
+    for name, labels in _pairs(values.classes):
+        classes.setdefault(name, []).extend([labels] if labels == name else labels.split("+"))
+    return {
+        "columns": {role.lower(): name for role, name in _pairs(values.columns)},
+        "classes": classes,
+        "series": values.series or "",
+        **{
+            name: values[name].value
+            for name in ("scans", "features", "skip_unreadable", "cache_dir")
+        },
+    }
+
+
+def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
+    if values.data is not None:
+        if values.experiment == "graph_cv" and values.features is None:
+            raise InputError("graph_cv needs --features: a .npy file or a table.")
+        regions = None if values.experiment == "inspect" else values.experiment == "copd_cv"
+        return ctgcn.open_cohort(values.data, regions=regions, **_cohort_options(values))
+    for name in ("scans", "columns", "classes", "series", "features"):
+        if values[name].present:
+            raise InputError(f"--{name} needs --data.")
+    return ctgcn.phantom_cohort(_phantoms(values), values.cache_dir)
+
+
+def _phantoms(values: flags.FlagValues) -> int:
+    return PHANTOM_PATIENTS if values.phantom_patients is None else values.phantom_patients
+
+
+def _require(values: flags.FlagValues, *names: str) -> list[Any]:
+    if absent := [f"--{name}" for name in names if values[name].value is None]:
+        raise InputError(f"{values.experiment} needs {' and '.join(absent)}. See --help.")
+    return [values[name].value for name in names]
+
+
+def _run(values: flags.FlagValues, config: Config) -> None:
+    experiment = values.experiment
+    if values.write_phantom:
+        manifest = ctgcn.write_phantom(values.write_phantom, _phantoms(values))
+        print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
+        return
+    if experiment in ("predict", "compare") and (
+        given := [n for n in SETTINGS if values[n].present]
+    ):
+        print(f"{experiment} takes its settings from the run, not from: {', '.join(given)}.")
+    if experiment == "predict":
+        model, data = _require(values, "model", "data")
+        ctgcn.predict(
+            model, data, values.workdir, saliency=values.saliency, **_cohort_options(values)
+        )
+    elif experiment == "compare":
+        first, second = _require(values, "model", "against")
+        ctgcn.compare(first, second, values.workdir)
+    else:
+        listed = cohort(values)
+        if values.distributed:
+            hosts.join(values.coordinator, values.hosts, values.host_rank)
+        pipeline = getattr(ctgcn, "inspect_cohort" if experiment == "inspect" else experiment)
+        pipeline(
+            listed, config, values.workdir, **({"reuse": values.reuse} if values.reuse else {})
+        )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+        print(help_text())
+        return 0
+    try:
+        _run(*parse(arguments))
+    except (InputError, OSError) as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0
