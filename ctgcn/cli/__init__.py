@@ -8,17 +8,8 @@ from absl import flags
 
 import ctgcn
 from ctgcn.cli.options import SETTINGS, help_text, items, parse
-from ctgcn.config import CHOICES as CHOICES
-from ctgcn.config import (
-    PHANTOM_PATIENTS,
-    Config,
-)
-from ctgcn.config import SALIENCY_MAPS as SALIENCY_MAPS
-from ctgcn.config import SIZES as SIZES
-from ctgcn.config import SUBSETS as SUBSETS
-from ctgcn.config import spell as spell
+from ctgcn.config import PHANTOM_PATIENTS, Config
 from ctgcn.errors import InputError
-from ctgcn.presets import EXPERIMENTS as EXPERIMENTS
 from ctgcn.reporting.console import printable
 from ctgcn.training import hosts
 

@@ -88,7 +88,7 @@ def cnn(
 ) -> None:
     arguments = settings | {
         "shape": shape,
-        "scans": 2048 if GPU else 64 if infer or shape[0] > 50 else 256,
+        "scans": 2048 if GPU else 32 if shape[0] > 64 else 64 if shape[0] > 32 else 256,
         "infer": infer,
     }
     title = f"3D-CNN {'inference' if infer else 'training'} at {'x'.join(map(str, shape))}"
@@ -146,10 +146,10 @@ def texture(scan: Path) -> None:
 
 
 def backbone(name: str, side: int) -> None:
-    """A network's memory allows few processes at once, so the peer has its best layout alone."""
+    """The peer has a process per core, which is its best layout for the 3D-CNN."""
     shape = list(BACKBONES[name].size if name in LIGHT_BACKBONES or not side else (side, side))
     for infer in (True, False):
-        scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 48
+        scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 64
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
         peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
         kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
