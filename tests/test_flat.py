@@ -106,6 +106,10 @@ def test_only_training_images_of_the_smallest_class_are_blurred(folder):
     for job in plan.jobs:
         used = blurring.target(job, copied)[count:] >= 0
         assert list(copied[used]) == list(np.flatnonzero(job.target == 0).repeat(4))
+    # Scores that are calibrated on the training images, but for odds three times too high.
+    share = (job.target == 0).sum() / (job.target >= 0).sum()
+    pulled = np.tile([3 * share, 1 - share], (count, 1)) / (1 + 2 * share)
+    np.testing.assert_allclose(blurring.corrected(pulled, job)[0][:, 0], share, atol=0.01)
     gaps = np.abs(images[count:, None] - images[None, :count]).astype("f").mean((2, 3, 4))
     assert list(gaps[::4].argmin(1)) == list(copied[::4])  # the lightest blur, at least
     assert gaps.min() > 0

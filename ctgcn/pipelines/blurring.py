@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 from ctgcn.data.cases import Cases
 from ctgcn.pipelines.plan import Job
@@ -35,12 +36,22 @@ def target(job: Job, copied: np.ndarray) -> np.ndarray:
     return np.append(job.target, np.where(own == _smallest(job), own, -1))
 
 
-def bias(job: Job, outputs: int) -> np.ndarray:
-    """What the copies add to each logit: they make their class seem five times as common."""
-    return np.log1p(COPIES * (np.arange(outputs) == _smallest(job)), dtype=np.float32)
+def corrected(scores: np.ndarray, job: Job) -> tuple[np.ndarray, np.ndarray]:
+    """The scores without the copies' pull towards their class, and what that adds to each logit.
+
+    They make it seem up to five times as common, but less so the better a network tells them from
+    originals. So the pull is measured, on the training originals.
+    """
+    if (smallest := _smallest(job)) is None:
+        return scores, np.zeros(scores.shape[1], np.float32)
+    shifts = -np.linspace(0, np.log(1 + COPIES), 33)[:, None] * np.eye(scores.shape[1])[smallest]
+    logits, training = np.log(scores.clip(1e-300)), job.target >= 0
+    tried = log_softmax(logits[training] + shifts[:, None], 2)
+    shift = shifts[tried[:, np.arange(training.sum()), job.target[training]].sum(1).argmax()]
+    return softmax(logits + shift, 1), shift.astype(np.float32)
 
 
-def without_bias(params: Params, job: Job) -> Params:
+def shifted(params: Params, shift: np.ndarray) -> Params:
     head = params["params"]["head"]
-    head = head | {"bias": head["bias"] - bias(job, len(head["bias"]))}
+    head = head | {"bias": head["bias"] + np.pad(shift, (0, len(head["bias"]) - len(shift)))}
     return params | {"params": params["params"] | {"head": head}}

@@ -85,14 +85,13 @@ def _train(
         for j in jobs.values()
     ]
     trained = trainer.fit(seconds, [f"{name}-cnn" for name in jobs], bodies, watch)
-    params = [
-        blurring.without_bias(p, job) for (p, _), job in zip(trained, jobs.values(), strict=True)
-    ]
+    params = [weights for weights, _ in trained]
     embedded = trainer.embed(params, seconds[0].classes, len(vendor))
     for i, ((name, job), (scores, features)) in enumerate(zip(jobs.items(), embedded, strict=True)):
+        scores, shift = blurring.corrected(scores, job)
         body, vendor_losses = pretrained.get(name, (None, NO_LOSSES))
         weights, losses = (
-            {"pretrained": body, "cnn": params[i]},
+            {"pretrained": body, "cnn": blurring.shifted(params[i], shift)},
             {"vendor": vendor_losses, "cnn": trained[i][1]},
         )
         _save(workdir, name, job, weights, scores=scores, features=features, **losses)

@@ -63,10 +63,9 @@ def fit_replica(
         network, data, tensor(blurring.target(job, copied)), config.epochs, config, tuning
     ).numpy()
     logits, features = torch_cnn.embed(network, data[: len(label)], config, tuning)
-    logits -= torch.tensor(blurring.bias(job, logits.shape[1]))
     scores = logits[:, : label.max() + 1].softmax(1)
     if "gcn" not in config.methods:
-        return {"cnn": results.Scored(scores.numpy(), found)}
+        return {"cnn": results.Scored(blurring.corrected(scores.double().numpy(), job)[0], found)}
     x = tensor(select(features.numpy(), target, config.selected_features).apply(features.numpy()))
     blocks = torch_gcn.build_blocks(
         x, scores.to(on), tensor(target), tensor(vendor), tensor(hospital)
