@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ctgcn.data.images import as_images
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import inputs, results
 from ctgcn.pipelines.model import Model, open_model
+from ctgcn.pipelines.predictions import prediction_rows, save_predictions
 from ctgcn.pipelines.results import Result, Scored
 from ctgcn.pipelines.workdir import claim, describe_run, digest
 from ctgcn.presets import EXPERIMENTS
@@ -106,6 +108,44 @@ def _print_scores(rows: pd.DataFrame, synthetic: bool, console: Console) -> None
         console.say("predictions.csv has the rest.")
 
 
+def _save_scores(
+    experiment: Any,
+    model: Model,
+    cases: Cases,
+    columns: pd.DataFrame,
+    reported: np.ndarray,
+    saliency: int,
+    folder: Path,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Writes predictions.csv and the maps. Returns its rows, and remarks."""
+    from ctgcn.training import devices  # slow to load
+
+    devices.start()
+    prior, scans, tables = np.mean(list(map(model.prior, model.replicas)), 0), cases.table, []
+    for method, replicas in experiment.score(model, cases, columns).items():
+        cells = {
+            "seed": model.config.seed,
+            "fold": "ensemble",
+            "method": method,
+            "label": scans.label,
+        }
+        tables.append(
+            prediction_rows(scans, model.classes, _ensemble(replicas), prior, **cells)[reported]
+        )
+    rows, drawn = (
+        pd.concat(tables),
+        np.flatnonzero(reported)[: saliency if cases.preparation else 0].tolist(),
+    )
+    remarks = save_predictions(folder, rows)
+    if hasattr(experiment, "explain"):
+        experiment.explain(model, cases, tables[0].predicted, drawn, folder)
+    if drawn:
+        more = f" of the first {len(drawn)} (--saliency=N draws more)"
+        more = more if len(drawn) < reported.sum() else ""
+        remarks.append(f"saliency/ has the maps{more}, named by the numbers in scans.csv.")
+    return rows, remarks
+
+
 def predict(
     model: str | os.PathLike[str],
     data: Cohort | str | os.PathLike[str],
@@ -127,7 +167,7 @@ def predict(
     cases = inputs.read(cohort, None if tabular else experiment.prepare(saved.config), console)
     checks.require_usable(cases)
     cases, reported, warnings = _set_aside(saved, cases)
-    scans, columns, summary = cases.table, known_columns(cases), description.summarise(cases)
+    columns, summary = known_columns(cases), description.summarise(cases)
     summary["warnings"] += warnings
     description.announce(cases, summary, console)
 
@@ -145,37 +185,15 @@ def predict(
     }
     with claim(workdir, cohort.name if cohort.entries[0].row else "scans", record) as folder:
         if not results.is_finished(folder):
-            from ctgcn.pipelines import scoring  # slow to load
-            from ctgcn.training import devices
-
-            devices.start()
             description.save(cases, summary, folder)
-            prior = np.mean(list(map(saved.prior, saved.replicas)), 0)
-            cells = {"seed": saved.config.seed, "fold": "ensemble"}
-            rows = pd.concat(
-                scoring.prediction_rows(
-                    scans,
-                    saved.classes,
-                    _ensemble(each),
-                    prior,
-                    **cells,
-                    method=method,
-                    label=scans.label,
-                )[reported]
-                for method, each in experiment.score(saved, cases, columns).items()
+            rows, remarks = _save_scores(
+                experiment, saved, cases, columns, reported, saliency, folder
             )
-            remarks = scoring.save_predictions(folder, rows)
-            drawn = np.flatnonzero(reported)[: 0 if tabular else saliency].tolist()
-            if hasattr(experiment, "explain"):
-                calls = rows.predicted[~rows.index.duplicated()]
-                experiment.explain(saved, cases, calls, drawn, folder)
-            if drawn:
-                more = f" of the first {len(drawn)} (--saliency=N draws more)"
-                more = more if len(drawn) < reported.sum() else ""
-                remarks.append(f"saliency/ has the maps{more}, named by the numbers in scans.csv.")
             if (labelled := rows[rows.label != ""]).empty:
                 store.write_json(folder / "analysis.json", {"remarks": remarks})
                 _print_scores(rows, record["synthetic"], console)
             else:
-                scoring.save_evaluation(folder, cases, columns, labelled, record, remarks)
+                from ctgcn.pipelines.scoring import save_evaluation  # slow to load
+
+                save_evaluation(folder, cases, columns, labelled, record, remarks)
         return results.present(folder, console)
