@@ -23,6 +23,7 @@ from experiments.benchmark.timing import KEEP_MEMORY, ROOT, Contender, race
 CORES, GPU = joblib.cpu_count(), torch.cuda.is_available()
 KEPT = "freed memory kept"
 COMPILED = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+ROUNDS = 3
 JOBS = {
     "quick": ("train", "graph"),
     "full": (
@@ -149,7 +150,7 @@ def backbone(name: str, side: int) -> None:
     """The peer has a process per core, which is its best layout for the 3D-CNN."""
     shape = list(BACKBONES[name].size if name in LIGHT_BACKBONES or not side else (side, side))
     for infer in (True, False):
-        scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 64
+        scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 32
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
         peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
         kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
@@ -220,28 +221,27 @@ def main() -> None:
     parser.add_argument("--side", default=0, type=int, help="for backbones: in place of the usual")
     options = parser.parse_args()
     jobs, full = options.only or JOBS[options.suite], options.suite == "full"
-    rounds = 5 if full else 3
     print(f"{CORES} cores, {torch.cuda.get_device_name() if GPU else 'no GPU'}", flush=True)
     if subprocess.run(
         [sys.executable, "-m", "experiments.benchmark.agreement"], cwd=ROOT
     ).returncode:
         raise SystemExit(1)
     if "train" in jobs:
-        cnn([64, 64, 32], rounds, full)
+        cnn([64, 64, 32], ROUNDS, full)
     if "infer" in jobs:
-        cnn([64, 64, 32], rounds, full, infer=True)
-    for shape in ([32, 32, 16], [50, 50, 20], [96, 96, 48]) if "shapes" in jobs else ():
-        cnn(shape, 3, thorough=False)
+        cnn([64, 64, 32], ROUNDS, full, infer=True)
+    for shape in ([50, 50, 20], [96, 96, 48]) if "shapes" in jobs else ():
+        cnn(shape, ROUNDS, thorough=False)
     if "shapes" in jobs:
-        cnn([64, 64, 32], 3, thorough=False, widths=[16, 32, 64, 128, 256])
+        cnn([64, 64, 32], ROUNDS, thorough=False, widths=[16, 32, 64, 128, 256])
     if "choices" in jobs:
         choices([64, 64, 32] if GPU else [32, 32, 16])
     if "graph" in jobs:
-        graph(rounds, full)
+        graph(ROUNDS, full)
     if "read" in jobs and not options.scan:
         print("\nReading is not timed: name a whole chest CT with --scan.")
     for scan in options.scan if "read" in jobs else ():
-        read(scan, 3)
+        read(scan, ROUNDS)
     if "regions" in jobs:
         regions()
     for scan in options.scan[:1] if "texture" in jobs else ():
