@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -132,8 +133,10 @@ def as_images(cohort: Cohort, slices: int | None) -> Cohort:
 
 
 def is_flat(cohort: Cohort) -> bool:
-    """Whether the cohort's first scans are single images."""
-    return all(len(image_files(entry.source)) == 1 for entry in cohort.entries[:5])
+    """Whether the first few scans that exist are single images."""
+    sources = (entry.source for entry in cohort.entries)
+    first = list(islice((s for s in sources if isinstance(s, Files) and s.path.exists()), 5))
+    return bool(first) and all(len(image_files(source)) == 1 for source in first)
 
 
 def grey(scan: Scan) -> np.ndarray:

@@ -20,7 +20,7 @@ from ctgcn.pipelines.workdir import PROGRESS
 from ctgcn.reporting.console import Console
 from ctgcn.training import checkpoints, devices, gcn, selection
 from ctgcn.training.journal import Journal
-from ctgcn.training.loop import Stage, stage_key
+from ctgcn.training.loop import Stage
 from ctgcn.training.turns import Watch
 
 COMPILED = [name for name in (*FEATURES, *GRAPH, "backbone", "widths") if name not in gcn.VALUES]
@@ -91,7 +91,7 @@ class GraphStage:
         return Scored(self.journal.once(f"{name}-{method}", compute)["scores"])
 
     def _task(self, job: Job, method: str) -> gcn.Task:
-        key = stage_key(job.replica.seed, job.replica.number, Stage.GRAPH)
+        key = job.key(Stage.GRAPH)
         patient = self.study.cases.table.group.to_numpy(np.int32)
         values = map(np.float32, job.config.only(gcn.VALUES).values())
         return gcn.Task(key, self.nodes(job, method), patient, *values)

@@ -19,7 +19,7 @@ from ctgcn.training import checkpoints, devices
 from ctgcn.training.cnn import CnnTrainer, Task, head_size
 from ctgcn.training.journal import Journal, read_arrays, write_arrays
 from ctgcn.training.linear import fit_linear
-from ctgcn.training.loop import Params, Stage, stage_key
+from ctgcn.training.loop import Params, Stage
 from ctgcn.training.turns import Watch
 
 # The rest are values in one compiled program.
@@ -28,7 +28,7 @@ NO_LOSSES = np.zeros(0)
 
 
 def make_task(job: Job, stage: Stage, target: np.ndarray, epochs: int) -> Task:
-    key = stage_key(job.replica.seed, job.replica.number, stage)
+    key = job.key(stage)
     classes = (
         len(job.prior)
         if stage == Stage.DIAGNOSIS

@@ -68,6 +68,11 @@ class Job(NamedTuple):
     def prior(self) -> np.ndarray:
         return prior(self.target, self.variant.label.max() + 1, self.config.balance)
 
+    def key(self, stage: Any) -> np.ndarray:
+        from ctgcn.training.loop import stage_key  # it loads JAX
+
+        return stage_key(self.replica.seed, self.replica.number, stage)
+
     def name(self, settings: Sequence[str]) -> str:
         """The same for any two jobs on one cohort whose stage with these `settings` is the same."""
         values = [shareable(*pair) for pair in self.config.only(settings).items()]

@@ -21,10 +21,12 @@ from ctgcn.reporting.console import Console
 from ctgcn.training import checkpoints, cnn, devices, gcn, regions
 from ctgcn.training.journal import Journal
 from ctgcn.training.linear import Scaler
-from ctgcn.training.loop import Stage, stage_key
+from ctgcn.training.loop import Stage
 from ctgcn.training.turns import Watch
 
 NEIGHBOURS = 6
+# Above this, fewer replicas' features are held at once.
+MANY_REGIONS = 5000
 COMPILED = [name for name in (*REGIONS, *REGION_GCN) if name not in gcn.VALUES]
 
 
@@ -51,7 +53,7 @@ def emphysema_index(bags: Bags) -> np.ndarray:
 
 
 def _cube_trainer(bags: Bags, config: Config, classes: int) -> cnn.CnnTrainer:
-    config = replace(config, backbone="cnn3d", shape=None, epochs=max(config.pretrain_epochs, 1))  # type: ignore[arg-type]
+    config = replace(config, backbone="cnn3d", epochs=max(config.pretrain_epochs, 1))
     return cnn.CnnTrainer(np.ascontiguousarray(bags.values), config, classes, devices.count())
 
 
@@ -68,13 +70,9 @@ def fit_features(bags: Bags, job: Job, journal: Journal) -> tuple[dict[str, Any]
     """What is fitted on the training patients' regions, and every region's scaled features."""
     config, target, fitted = job.config, np.repeat(job.target, bags.sizes), dict[str, Any]()
     if bags.records is not None and config.roi_features == "cnn":
-        key, classes = (
-            stage_key(job.replica.seed, job.replica.number, Stage.DIAGNOSIS),
-            len(job.prior),
-        )
-        task = cnn.Task(
-            key, target, classes, config.pretrain_epochs, np.float32(config.learning_rate)
-        )
+        key, rate = job.key(Stage.DIAGNOSIS), np.float32(config.learning_rate)
+        classes = len(job.prior)
+        task = cnn.Task(key, target, classes, config.pretrain_epochs, rate)
         trainer, name = _cube_trainer(bags, config, classes), f"{job.name(REGIONS)}-cubes"
         fitted["cubes"] = trainer.fit([task], [name], [None], Watch(journal))[0][0]
     elif bags.records is not None:
@@ -99,40 +97,29 @@ class RegionFit(NamedTuple):
     logits: np.ndarray  # of each region, for maps
 
 
+def _task(job: Job, graphs: jraph.GraphsTuple) -> regions.Task:
+    values = map(np.float32, job.config.only(gcn.VALUES).values())
+    return regions.Task(job.key(Stage.GRAPH), graphs, job.target, *values)
+
+
 def _fit_alike(
     jobs: Mapping[str, Job], positive: int, workdir: Path, watch: Watch
 ) -> dict[str, RegionFit]:
     names, found, trainer = list(jobs), {}, None
-    config, bags = jobs[names[0]].config, load(jobs[names[0]].variant.cases)
+    first = jobs[names[0]]
+    config, bags = first.config, load(first.variant.cases)
     # Features on their way through a network take the devices, one replica after the other.
     spread = map if config.roi_features == "cnn" else devices.on_cores
-    size = devices.count() * (4 if bags.sizes.sum() > 5000 else 16)
+    size = devices.count() * (4 if bags.sizes.sum() > MANY_REGIONS else 16)
     for group in (names[start : start + size] for start in range(0, len(names), size)):
-        fitted, tasks = [], []
-        for name, (saved, x) in zip(
-            group, spread(lambda n: fit_features(bags, jobs[n], watch.journal), group), strict=True
-        ):
-            job = jobs[name]
-            key, values = (
-                stage_key(job.replica.seed, job.replica.number, Stage.GRAPH),
-                job.config.only(gcn.VALUES).values(),
-            )
-            tasks.append(
-                regions.Task(
-                    key, make_graphs(x, bags, config), job.target, *map(np.float32, values)
-                )
-            )
-            fitted.append(saved)
-        trainer = trainer or regions.RegionTrainer(
-            config, tasks[0].graphs, len(job.prior), len(jobs)
-        )
-        for name, saved, (state, (logits, local)) in zip(
-            group, fitted, trainer.fit(tasks, group, watch), strict=True
-        ):
+        features = list(spread(lambda name: fit_features(bags, jobs[name], watch.journal), group))
+        graphs = [make_graphs(x, bags, config) for _, x in features]
+        trainer = trainer or regions.RegionTrainer(config, graphs[0], len(first.prior), len(jobs))
+        fits = trainer.fit(list(map(_task, map(jobs.__getitem__, group), graphs)), group, watch)
+        for name, (fitted, _), (state, (logits, local)) in zip(group, features, fits, strict=True):
             if jobs[name].variant.is_main:
-                checkpoints.save(
-                    workdir / "model" / jobs[name].replica.name / "gcn", state.params | saved
-                )
+                folder = workdir / "model" / jobs[name].replica.name
+                checkpoints.save(folder / "gcn", state.params | fitted)
             scores = regions.patient_scores(logits, bags.sizes, config.roi_rule, positive)
             found[name] = RegionFit(Scored(scores, {"gcn": state.losses}), local)
     return found
