@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ctgcn.config import REGIONS
 from ctgcn.evaluation.classifiers import class_probabilities
 from ctgcn.imaging.slices import resize
 from ctgcn.pipelines import image_stage, region_stage
-from ctgcn.pipelines.plan import Job, Study, distinct
+from ctgcn.pipelines.plan import Job, Study, alike, distinct
 from ctgcn.pipelines.region_stage import Bags
 from ctgcn.pipelines.results import Scored
 from ctgcn.pipelines.workdir import PROGRESS
@@ -51,9 +52,7 @@ def _cnn(study: Study, job: Job, bags: Bags, x: np.ndarray, journal: Journal) ->
     matrices = np.split((x / (2 * REACH) + 0.5).clip(0, 1), np.cumsum(bags.sizes)[:-1])
     images = np.stack([resize(matrix, (config.shape[0], config.shape[1])) for matrix in matrices])
     trainer = CnnTrainer(images[..., None], config, classes, 1)
-    task = image_stage.make_task(job, Stage.DIAGNOSIS, job.target, config.epochs)._replace(
-        classes=classes
-    )
+    task = image_stage.make_task(job, Stage.DIAGNOSIS, job.target, config.epochs)
     name, body = f"{job.name(study.depends('cnn'))}-cnn", image_stage.first_weights(trainer)
     ((params, losses),) = trainer.fit([task], [name], [body], Watch(journal))
     return Scored(next(trainer.embed([params], classes))[0], {"cnn": losses})
@@ -63,15 +62,13 @@ METHODS: dict[str, Callable[..., Scored]] = {"lightgbm": _lightgbm, "cnn": _cnn}
 
 
 def fit(study: Study, method: str, workdir: Path, console: Console) -> list[Scored]:
-    jobs, journal, found = (
-        distinct(study.jobs, study.depends(method)),
-        Journal(workdir / PROGRESS),
-        {},
-    )
+    jobs, found = distinct(study.jobs, study.depends(method)), {}
+    journal = Journal(workdir / PROGRESS)
     with console.tally(method, len(jobs)) as progress:
-        for name, job in jobs.items():
-            bags = region_stage.load(job.variant.cases)
-            x = region_stage.fit_features(bags, job, journal)[1]
-            found[name] = METHODS[method](study, job, bags, x, journal)
-            progress(1)
+        for group in alike(jobs, REGIONS):
+            bags = region_stage.load(next(iter(group.values())).variant.cases)
+            for name, job in group.items():
+                x = region_stage.fit_features(bags, job, journal)[1]
+                found[name] = METHODS[method](study, job, bags, x, journal)
+                progress(1)
     return [found[job.name(study.depends(method))] for job in study.jobs]
