@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from ctgcn.models.conv import native, patches, sliding, windows, winograd
 from ctgcn.models.conv.pooling import max_pool
+from ctgcn.models.conv.stages import product
 
 Padding = str | int | Sequence[tuple[int, int]]
 # In 2D, Winograd needs this many pixels in the batch to repay the transform of its kernel, and
@@ -98,7 +99,7 @@ def conv(
         return winograd.convolve(x, kernel, pool)
     if pointwise:
         x = lax.slice(x, (0,) * x.ndim, x.shape, (1, *steps, 1))
-        y = x.reshape(-1, x.shape[-1]) @ kernel.reshape(kernel.shape[-2:])
+        y = product(x.reshape(-1, x.shape[-1]), kernel.reshape(kernel.shape[-2:]))
         y = y.reshape(*x.shape[:-1], -1)
     elif xla_is_good:
         y = by_xla()
