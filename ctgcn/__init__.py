@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ctgcn.config import Config
 from ctgcn.errors import InputError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use: reading a scan, or asking for --help, should not wait for JAX.
 _LAZY = {

@@ -9,6 +9,7 @@ from typing import Any
 from ctgcn.errors import InputError
 
 PAPER_SHAPE = (64, 64, 32)
+PAPER_WIDTHS = (30, 60, 90, 120, 150, 150)
 PHANTOM_SHAPE = (32, 32, 16)
 PHANTOM_PATIENTS = 480
 MOST_VOXELS = 256**3
@@ -22,7 +23,10 @@ STUDY = (
     *("folds", "seeds", "seed", "split", "methods", "positive", "recipe"),
     *("balance", "specificity", "covariates", "controls", "sweep", "holdout"),
 )
-TRAINING = ("backbone", "shape", "epochs", "batch_size", "learning_rate", "conv", "precision")
+TRAINING = (
+    *("backbone", "shape", "epochs", "batch_size", "learning_rate", "conv", "precision"),
+    *("augmentation", "mirrors"),
+)
 VOLUME = (*TRAINING, "pretrain_epochs", "lungs", "widths")
 FLAT = (*TRAINING, "pretrain_epochs", "steps", "weights", "tuning", "blur")
 IMAGE = tuple(dict.fromkeys((*VOLUME, *FLAT)))
@@ -60,7 +64,7 @@ METHODS = (
     "emphysema",
     "metadata",
 )
-VOLUME_BACKBONES = ("cnn3d", "resnet18", "penet")
+VOLUME_BACKBONES = ("compact3d", "cnn3d", "resnet18", "penet")
 LIGHT_BACKBONES = ("light2", "light4")
 IMAGENET_BACKBONES = (
     "resnet50",
@@ -79,6 +83,8 @@ CHOICES = {
     "recipe": ("best", "paper"),
     "balance": ("auto", "off"),
     "backbone": (*VOLUME_BACKBONES, *LIGHT_BACKBONES, *IMAGENET_BACKBONES),
+    "augmentation": ("light", "strong"),
+    "mirrors": ("on", "off"),
     "tuning": ("finetune", "frozen"),
     "blur": ("smallest", "off"),
     "roi_features": ("histograms", "cnn"),
@@ -89,7 +95,7 @@ CHOICES = {
     "conv": ("auto", "native", "matmul"),
     "precision": ("float32", "bfloat16"),
     "reduction": ("rfe", "rfe_row_sum", "components"),
-    "gcn_start": ("prior", "scores"),
+    "gcn_start": ("prior", "scores", "levelled"),
     "gcn_variant": ("hidden_labels", "no_labels", "eq8"),
 }
 SUBSETS = {
@@ -143,11 +149,13 @@ class Config:
     backbone: str = AUTO
     shape: tuple[int, ...] = AUTO
     lungs: str = "whole"
-    widths: tuple[int, ...] = (30, 60, 90, 120, 150, 150)
+    widths: tuple[int, ...] = AUTO
     epochs: int = AUTO
     pretrain_epochs: int = AUTO
     batch_size: int = AUTO
     learning_rate: float = AUTO
+    augmentation: str = AUTO
+    mirrors: str = AUTO
     conv: str = "auto"
     precision: str = "float32"
 
@@ -178,7 +186,7 @@ class Config:
     gcn_epochs: int = AUTO
     gcn_learning_rate: float = AUTO
     gcn_dropout: float = AUTO
-    gcn_l2: float = 5e-4
+    gcn_l2: float = AUTO
     filtering: bool = False
 
     memory_gb: float = AUTO

@@ -21,6 +21,17 @@ def _on_features(before: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     return dict.fromkeys(names.CLASSIFIERS, before + FEATURES) | on_graph | {"metadata": ()}
 
 
+# How every network was trained and scored before format 3 had these settings.
+PLAIN = {"augmentation": "light", "mirrors": "off"}
+_STRONG = {"augmentation": "strong", "mirrors": "on"}
+_COMPACT = {**_STRONG, "widths": (16, 32, 64, 128), "epochs": 32, "learning_rate": 1e-3}
+# A network is too sure of its training scans, so a correction that is learnt on them is kept small.
+_SMALL_CORRECTION = {
+    "reduction": "components",
+    "gcn_start": "levelled",
+    "gcn_epochs": 50,
+    "gcn_l2": 0.02,
+}
 _ON_GRAPH = (*STUDY, *FEATURES, *GRAPH, "filtering")
 _PAPER_GRAPH = {
     "reduction": "rfe",
@@ -28,6 +39,7 @@ _PAPER_GRAPH = {
     "gcn_epochs": 200,
     "gcn_learning_rate": 5e-3,
     "gcn_dropout": 0.1,
+    "gcn_l2": 5e-4,
 }
 
 
@@ -57,6 +69,7 @@ EXPERIMENTS = {
             "batch_size": 16,
             "learning_rate": 5e-4,
         },
+        {**_SMALL_CORRECTION, "backbone": "compact3d"},
     ),
     "graph_cv": Experiment(
         "graph_cv",
@@ -82,6 +95,7 @@ EXPERIMENTS = {
             "gcn_epochs": 400,
             "gcn_learning_rate": 1e-3,
             "gcn_dropout": 0.5,
+            "gcn_l2": 5e-4,
             "backbone": "resnet50",
             "shape": (80, 320),
             "epochs": 10,
@@ -93,7 +107,7 @@ EXPERIMENTS = {
     ),
     "slices_cv": _flat(
         {"backbone": "resnet50", "steps": ("lungs", "scales"), "shape": (256, 256), "epochs": 8},
-        {"backbone": "densenet121", "steps": (), "shape": (160, 160), "epochs": 10},
+        {**_STRONG, "backbone": "densenet121", "steps": (), "shape": (224, 224), "epochs": 12},
     ),
     "pso_svm_cv": _flat(
         {
@@ -108,6 +122,12 @@ EXPERIMENTS = {
     "xray_cv": _flat(
         {"backbone": "light4", "steps": (), "blur": "smallest", "epochs": 15, "batch_size": 32}, {}
     ),
+}
+
+# Where --recipe=best meant something else in workdirs of formats 1 and 2.
+_EARLIER_BEST: dict[str, Mapping[str, Any]] = {
+    "covid_cv": {**_PAPER_GRAPH, "backbone": "cnn3d"},
+    "slices_cv": {**PLAIN, "shape": (160, 160), "epochs": 10},
 }
 
 
@@ -134,7 +154,9 @@ def resolve(config: Config, experiment: str) -> Config:
     if experiment in ("graph_cv", "copd_cv") and "cnn" not in (config.methods or ()):
         config = _fill(config, {"gcn_epochs": config.epochs})  # the GCN is their one network
     config = Config(**config.only((*known.settings, *names.MACHINE)))
-    config = _fill(config, {**known.paper, **(known.best if config.recipe == "best" else {})})
+    config = _fill(config, known.best if config.recipe == "best" else {})
+    config = _fill(config, _COMPACT if config.backbone == "compact3d" else {})
+    config = _fill(config, {**PLAIN, "widths": names.PAPER_WIDTHS, **known.paper})
     config.require("methods", set(known.methods).issuperset, f"some of {', '.join(known.methods)}")
     if flat := "weights" in known.settings:
         config = _for_backbone(config)
@@ -145,6 +167,17 @@ def resolve(config: Config, experiment: str) -> Config:
     wanted = "two sizes such as 224,224" if flat else "three sizes such as 64,64,32"
     config.require("shape", lambda v: len(v) == (2 if flat else 3), f"{wanted} in {experiment}")
     return config
+
+
+def with_earlier_defaults(config: Config, experiment: str) -> Config:
+    """What the same flags asked for in formats 1 and 2."""
+    return _fill(config, _EARLIER_BEST.get(experiment, {}) if config.recipe == "best" else {})
+
+
+def completed(stored: Mapping[str, Any], experiment: str) -> dict[str, Any]:
+    """Stored settings, and those that came later at the paper's values, which is how they ran."""
+    paper = resolve(Config(recipe="paper"), experiment)
+    return paper.only(EXPERIMENTS[experiment].settings) | dict(stored)
 
 
 def unused(config: Config, experiment: str) -> list[str]:

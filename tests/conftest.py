@@ -10,9 +10,6 @@ from ctgcn.training import devices
 # Compiling is most of the tests' time. The commands that they start inherit this.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_num_cpu_devices", 2)
-
-# Compiling is most of the tests' time. The commands that they start inherit this.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile(
     "seeded",

@@ -19,6 +19,7 @@ from ctgcn.pipelines.plan import make_plan
 from ctgcn.presets import resolve, unused
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console
+from ctgcn.training import selection
 from tests.writers import (
     TINY_CONFIG,
     anatomy,
@@ -85,13 +86,16 @@ def test_the_saved_model_reproduces_the_predictions(result, folder, rows, tmp_pa
     assert replica["trained_on"] == list(range(12, 36))
     assert saved["scans"]["patient"][0] == model.salted(rows[0]["patient"], saved["salt"])
     volumes = inputs.load(cases_of(open_cohort(folder)))
-    logits, features = Cnn3d(TINY_CONFIG.widths, 2, "native").apply(replica["cnn"], volumes)
+    views = np.concatenate([np.flip(volumes, axes) for axes in [(), (1, 2), (1, 3), (2, 3)]])
+    answers = Cnn3d(TINY_CONFIG.widths, 2, "native", compact=True).apply(replica["cnn"], views)
+    logits, features = (
+        np.reshape(np.asarray(part), (4, len(volumes), -1)).mean(0) for part in answers
+    )
     expected = result.predictions.query("method == 'cnn' and fold == '01'").p_covid
     np.testing.assert_allclose(
         1 / (1 + np.exp(logits[:12, 1] - logits[:12, 0])), expected, atol=1e-4
     )
-    chosen = replica["gcn"]["selection"]
-    scaled = (np.asarray(features)[12:, chosen["columns"]] - chosen["mean"]) / chosen["scale"]
+    scaled = selection.restore(replica["gcn"]["selection"]).apply(features[12:])
     np.testing.assert_allclose(replica["gcn"]["nodes"]["features"], scaled, atol=1e-2)
     assert replica["pretrained"]["params"].keys() == replica["cnn"]["params"].keys()
 
@@ -128,14 +132,14 @@ def test_a_sweep_reuses_the_networks_and_equals_separate_runs(
     result, rows, cohort, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(image_stage, "CnnTrainer", None)
-    methods, sweep = ("cnn", "svm", "gcn"), {"gcn_l2": [5e-4, 1.0], "selected_features": [6, 3]}
+    methods, sweep = ("cnn", "svm", "gcn"), {"gcn_l2": [0.02, 1.0], "selected_features": [6, 3]}
     config = replace(TINY_CONFIG, methods=methods, sweep=sweep)
     swept = covid_cv(cohort(rows), config, tmp_path / "a", reuse=result.workdir)
     assert len(swept.metrics) == 3 + 2 + 4
     alone = replace(TINY_CONFIG, methods=methods, gcn_l2=1.0, selected_features=3)
     alone = covid_cv(cohort(rows), alone, tmp_path / "b", reuse=tmp_path / "a")
     for run, name, method in (
-        (result, "gcn@gcn_l2=0.0005 selected_features=6", "gcn"),
+        (result, "gcn@gcn_l2=0.02 selected_features=6", "gcn"),
         (result, "cnn", "cnn"),
         (alone, "gcn@gcn_l2=1.0 selected_features=3", "gcn"),
         (alone, "svm@selected_features=3", "svm"),

@@ -143,7 +143,7 @@ def test_saliency_is_the_gradient_of_the_log_odds(study):
     params = [replica["cnn"] for replica in ctgcn.load_model(study.workdir)["replicas"].values()]
     volume, network = (
         np.random.default_rng(0).standard_normal((8, 8, 4), "f"),
-        Cnn3d((6, 8), 2, "native"),
+        Cnn3d((6, 8), 2, "native", compact=True),
     )
     odds = jax.jit(jax.grad(lambda x, p: network.apply(p, x[None])[0][0] @ np.float32([0.5, -0.5])))
     directions = [p["params"]["head"]["kernel"] @ [0.5, -0.5] for p in params]
@@ -189,3 +189,27 @@ def test_a_workdir_of_format_1_opens_whole(tmp_path, capsys, monkeypatch):
         rows, expected = (table[table.method == method].reset_index() for table in (found, stored))
         assert list(rows.id) == list(expected.id)
         np.testing.assert_allclose(rows.p_covid, expected.p_covid, atol=1e-3)
+
+
+def test_a_workdir_of_format_2_opens_whole_under_the_command_that_made_it(tmp_path, capsys):
+    with tarfile.open(Path(__file__).parent / "stored/format2.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    old = tmp_path / "study"
+    made_with = """--phantom_patients=40 --folds=2 --shape=8,8,4 --widths=4,6 --epochs=4
+        --pretrain_epochs=1 --batch_size=8 --learning_rate=0.01 --selected_features=4
+        --gcn_hidden=8 --gcn_epochs=30"""
+    flags = made_with.split()
+    assert cli.main([*flags, f"--workdir={old}"]) == 0
+    assert "finished before" in capsys.readouterr().out
+    assert "Liang et al. 2021) with 4, 6 channels" in (old / "report.html").read_text()
+
+    again = ["--recipe=paper", "--methods=cnn", f"--reuse={old}", f"--workdir={tmp_path}/again"]
+    assert cli.main([*flags, *again]) == 0
+    assert "Reusing 2 of 2" in capsys.readouterr().out
+
+    cohort = ctgcn.phantom_cohort(46)
+    cohort = replace(cohort, entries=cohort.entries[40:])
+    found = predict(old, cohort, tmp_path / "new", saliency=0).predictions
+    expected = pd.read_csv(tmp_path / "new_patients.csv")
+    assert list(found.method) == list(expected.method)
+    np.testing.assert_allclose(found.p_covid, expected.p_covid, atol=1e-3)

@@ -84,6 +84,30 @@ def test_augmentation_only_mirrors_and_shifts():
         assert lines == {tuple(line.clip(0, index[-1])) for line in shifted}
 
 
+def test_strong_augmentation_turns_volumes_every_way_and_keeps_their_values():
+    volume = np.arange(48, dtype="f").reshape(4, 4, 3)
+    moved = cnn.augment(jax.random.PRNGKey(0), jnp.stack([volume] * 300), strong=True)
+    turns = [np.rot90(side, k) for side in (volume, volume[::-1]) for k in range(4)]
+    expected = {one[..., ::way].tobytes() for one in turns for way in (1, -1)}
+    assert {one.tobytes() for one in np.asarray(moved)} == expected
+
+
+def test_strong_augmentation_crops_images_but_keeps_them_upright():
+    ramp = np.broadcast_to(np.linspace(0.3, 0.7, 64, dtype="f")[:, None, None], (200, 64, 48, 1))
+    moved = np.asarray(cnn.augment(jax.random.PRNGKey(0), jnp.asarray(ramp), True, True))
+    assert np.ptp(moved, axis=2).max() < 1e-5
+    slope = (moved[:, 40, 0, 0] - moved[:, 24, 0, 0]) / (0.4 * 16 / 63)
+    assert 0.7 * 0.75 <= slope.min() < 0.7 < 1.1 < slope.max() <= 1.05 * 1.25
+
+
+def test_with_mirrors_a_mirrored_scan_gets_the_same_answer():
+    both = np.stack([VOLUMES[0], VOLUMES[0][::-1, ::-1]])
+    for mirrors in ("on", "off"):
+        trainer = cnn.CnnTrainer(both, replace(CONFIG, mirrors=mirrors), 2, 1)
+        _, features = next(trainer.embed([trainer.start(np.zeros(2, np.uint32), None)], 2))
+        assert np.allclose(*features, atol=1e-5) == (mirrors == "on")
+
+
 @pytest.mark.parametrize("layout", [{}, {"side_by_side": 2}, {"memory_gb": 1e-5}], ids=str)
 def test_folds_together_in_short_turns_equal_folds_one_by_one(layout, trainer, monkeypatch):
     tasks, epochs = [task(fold) for fold in range(3)], []

@@ -1,6 +1,9 @@
 """What the synthetic cohorts share: a chest, and the scanners that image it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import ClassVar
 
 import numpy as np
 from scipy import ndimage
@@ -80,3 +83,19 @@ def scanned(
     image = chest + offset + noise * rng.standard_normal(chest.shape, np.float32)
     image += sharpen * (image - ndimage.gaussian_filter(image, (1, 1, 0)))
     return standardise(Scan(image.round().astype(np.int16), np.diag([*spacing, 1])))
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """A patient whose scan follows from these fields alone."""
+
+    number: int
+    ill: bool
+    vendor: str
+    shape: ClassVar[tuple[int, int, int]]
+
+    def size(self) -> int:
+        return 2 * prod(self.shape)
+
+    def signature(self) -> str:
+        return repr(self)

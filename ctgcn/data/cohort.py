@@ -11,6 +11,7 @@ from ctgcn.data.cache import Cache
 from ctgcn.data.discover import Found, find_scans
 from ctgcn.data.entry import NOT_PICKED, Cohort, Entry
 from ctgcn.data.features import feature_entries
+from ctgcn.data.files import AnyPath
 from ctgcn.data.join import join
 from ctgcn.data.manifest import (
     LABEL,
@@ -27,7 +28,6 @@ from ctgcn.data.region_table import looks_like_regions, region_entries
 from ctgcn.data.table import MOST_BYTES, MOST_FEATURE_BYTES
 from ctgcn.errors import InputError
 
-AnyPath = str | os.PathLike[str]
 MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".xlsm", ".csv.gz", ".tsv.gz")
 WRAPPERS = ("images", "scans", "data", "dicom", "nifti")

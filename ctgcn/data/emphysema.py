@@ -1,12 +1,9 @@
 """A synthetic chest, with or without emphysema."""
 
-from dataclasses import dataclass
-from math import prod
-
 import numpy as np
 from scipy import ndimage
 
-from ctgcn.data.anatomy import Chest, scanned
+from ctgcn.data.anatomy import Chest, Synthetic, scanned
 from ctgcn.data.scan import Scan
 
 SHAPE, SPACING = (96, 96, 64), (3.5, 3.5, 4.5)
@@ -32,17 +29,8 @@ def _chest(rng: np.random.Generator, ill: bool) -> np.ndarray:
     return chest.around(np.minimum(lung + 1100 * chest.vessels(rng), 40))
 
 
-@dataclass(frozen=True)
-class Emphysema:
-    number: int
-    ill: bool
-    vendor: str
-
-    def size(self) -> int:
-        return 2 * prod(SHAPE)
-
-    def signature(self) -> str:
-        return repr(self)
+class Emphysema(Synthetic):
+    shape = SHAPE
 
     def read(self) -> Scan:
         rng = np.random.default_rng([self.number, STREAM])

@@ -1,19 +1,18 @@
 """A synthetic cohort of chests, with and without ground-glass lesions."""
 
 import csv
-import os
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
-from math import prod
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
 from ctgcn.config import PHANTOM_PATIENTS
-from ctgcn.data.anatomy import VENDORS, Chest, inside, scanned
+from ctgcn.data.anatomy import VENDORS, Chest, Synthetic, inside, scanned
 from ctgcn.data.emphysema import Emphysema
 from ctgcn.data.entry import Cohort, Entry
+from ctgcn.data.files import AnyPath
 from ctgcn.data.formats.images import as_image
 from ctgcn.data.scan import Scan
 from ctgcn.errors import InputError
@@ -43,26 +42,15 @@ def _chest(rng: np.random.Generator, ill: bool) -> np.ndarray:
     return chest.around(np.minimum(lung + haze, 40))
 
 
-@dataclass(frozen=True)
-class Phantom:
-    number: int
-    ill: bool
-    vendor: str
-
-    def size(self) -> int:
-        return 2 * prod(SHAPE)
-
-    def signature(self) -> str:
-        return repr(self)
+class Phantom(Synthetic):
+    shape = SHAPE
 
     def read(self) -> Scan:
         rng = np.random.default_rng(self.number)
         return scanned(rng, _chest(rng, self.ill), self.vendor, SPACING)
 
 
-def phantom_cohort(
-    patients: int = PHANTOM_PATIENTS, cache_dir: str | os.PathLike[str] | None = None
-) -> Cohort:
+def phantom_cohort(patients: int = PHANTOM_PATIENTS, cache_dir: AnyPath | None = None) -> Cohort:
     """Every second patient is ill. Vendor and hospital are drawn without regard to that."""
     if not 2 <= patients <= MOST_PATIENTS:
         raise InputError(f"A phantom cohort has 2 to {MOST_PATIENTS} patients, not {patients}.")
@@ -84,7 +72,7 @@ def phantom_cohort(
     return Cohort("phantom", tuple(entries), synthetic=True, cache_dir=cache)
 
 
-def write_phantom(folder: str | os.PathLike[str], patients: int = PHANTOM_PATIENTS) -> Path:
+def write_phantom(folder: AnyPath, patients: int = PHANTOM_PATIENTS) -> Path:
     """Writes the phantom cohort as NIfTI files, and returns the path of its manifest."""
     root, entries = Path(folder).expanduser(), phantom_cohort(patients).entries
     if root.exists() and (not root.is_dir() or any(root.iterdir())):

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ctgcn.data import files
+from ctgcn.data.files import AnyPath
 from ctgcn.data.formats import dicom, dicom_files, pictures, volumes
 from ctgcn.data.scan import Scan, ScanError, standardise
 
@@ -77,7 +78,7 @@ class Files:
         raise ScanError("it holds no scan", known)
 
 
-def read_scan(path: str | os.PathLike[str], series: str | int = "") -> Scan:
+def read_scan(path: AnyPath, series: str | int = "") -> Scan:
     """Reads a volume file, a DICOM file or folder, or a folder of slice pictures.
 
     The voxels are float32 in RAS+ order, and in Hounsfield units where the format has them.

@@ -12,6 +12,6 @@ def image_network(config: Config, outputs: int) -> nn.Module:
     """Each maps `(images, train)` to logits and features, and names its last layer "head"."""
     if config.is_flat:
         return backbone(config.backbone, outputs, config.conv)
-    if config.backbone == "cnn3d":
-        return Cnn3d(config.widths, outputs, config.conv)
+    if config.backbone in ("cnn3d", "compact3d"):
+        return Cnn3d(config.widths, outputs, config.conv, config.backbone == "compact3d")
     return {"resnet18": ResNet18, "penet": PeNet}[config.backbone](outputs, config.conv)

@@ -1,12 +1,12 @@
 """`compare`: paired differences between two finished workdirs on one cohort."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ctgcn.data.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.evaluation.analysis import calls_by_seed, headline
 from ctgcn.evaluation.metrics import Bootstrap, Goal, bootstrap, difference, intervals
@@ -14,8 +14,6 @@ from ctgcn.pipelines import results
 from ctgcn.pipelines.workdir import changed_settings, claim, describe, digest, read_record, upgraded
 from ctgcn.reporting import store, tables
 from ctgcn.reporting.console import Console
-
-AnyPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

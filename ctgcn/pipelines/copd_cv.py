@@ -1,6 +1,5 @@
 """COPD: scans -> lung mask -> regions -> texture -> a graph for each patient -> GCN -> rule."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,6 +12,7 @@ from scipy.special import softmax
 from ctgcn.config import Config
 from ctgcn.data.cases import Cases
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.data.phantom import with_emphysema
 from ctgcn.data.prepare import Preparation
 from ctgcn.errors import InputError
@@ -107,7 +107,7 @@ def _for_cohort(config: Config, cohort: Cohort) -> Config:
 def copd_cv(
     cohort: Cohort,
     config: Config | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: AnyPath | None = None,
     quiet: bool = False,
 ) -> Result:
     """As `covid_cv`, for chest CT in Hounsfield units or a table of region features."""

@@ -1,6 +1,5 @@
 """The main job: scans -> vendor pre-training -> 3D-CNN -> feature selection -> population GCN."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas as pd
 from ctgcn.config import Config
 from ctgcn.data.cases import Cases
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.pipelines import inputs, study
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Study
@@ -48,9 +48,9 @@ def explain(
 def covid_cv(
     cohort: Cohort,
     config: Config | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: AnyPath | None = None,
     quiet: bool = False,
-    reuse: str | os.PathLike[str] | None = None,
+    reuse: AnyPath | None = None,
 ) -> Result:
     """Cross-validates the method on a cohort, and writes the workdir.
 

@@ -1,11 +1,11 @@
 """A workdir's fits/ folder: each trained image network's outputs, for resuming and for reuse."""
 
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from ctgcn.config import IMAGE
+from ctgcn.data.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.pipelines.plan import Job, Study, distinct
 from ctgcn.pipelines.workdir import changed_settings, read_record
@@ -24,7 +24,7 @@ def weights(workdir: Path, name: str, job: Job) -> Path:
     return workdir / "model" / job.replica.name if job.variant.is_main else workdir / "fits" / name
 
 
-def reusable(earlier: str | os.PathLike[str], study: Study) -> dict[str, Path]:
+def reusable(earlier: AnyPath, study: Study) -> dict[str, Path]:
     """The fits of this study that an earlier workdir has, each with that workdir."""
     folder = Path(earlier).expanduser()
     saved = read_record(folder)

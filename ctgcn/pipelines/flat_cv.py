@@ -3,7 +3,6 @@
 `slices_cv`, `pso_svm_cv` and `xray_cv` are its presets.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ import pandas as pd
 from ctgcn.config import Config
 from ctgcn.data.cases import Cases
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.data.images import as_images
 from ctgcn.data.phantom import with_flat_phantoms
 from ctgcn.pipelines import covid_cv, inputs, study
@@ -21,7 +21,6 @@ from ctgcn.pipelines.plan import Study
 from ctgcn.pipelines.results import Outcome, Result, Scored
 from ctgcn.reporting.console import Console
 
-AnyPath = str | os.PathLike[str]
 prepare, explain = inputs.images, covid_cv.explain
 
 

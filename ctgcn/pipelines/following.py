@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from ctgcn.data.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.pipelines.workdir import claim, digest
 from ctgcn.training import hosts
@@ -26,7 +27,7 @@ def copy_from_leader(folder: Path, patterns: list[str]) -> None:
 
 @contextmanager
 def claim_together(
-    workdir: str | os.PathLike[str] | None, cohort_name: str, run: dict[str, Any]
+    workdir: AnyPath | None, cohort_name: str, run: dict[str, Any]
 ) -> Iterator[Path]:
     """The workdir for the leader, and a scratch folder for every other host."""
     if len(set(hosts.gather(digest(run).encode()))) > 1:

@@ -1,6 +1,5 @@
 """The graph stage on a user's own features: a linear model -> reduction -> population GCN."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pandas as pd
 from ctgcn.config import Config
 from ctgcn.data.cases import Cases
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.data.phantom import with_phantom_features
 from ctgcn.errors import InputError
 from ctgcn.pipelines import inputs, study
@@ -42,7 +42,7 @@ def score(model: Model, cases: Cases, columns: pd.DataFrame) -> dict[str, Sequen
 def graph_cv(
     cohort: Cohort,
     config: Config | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: AnyPath | None = None,
     quiet: bool = False,
 ) -> Result:
     """As `covid_cv`, for a cohort that was opened with `features`."""

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 import pandas as pd
 
+from ctgcn.config import Config
 from ctgcn.graphs.blocks import stack_clusters
+from ctgcn.graphs.levelling import level
 from ctgcn.graphs.population import unit_rows
 from ctgcn.pipelines import links
 from ctgcn.pipelines.model import Model
@@ -17,6 +19,12 @@ from ctgcn.training import gcn, selection
 
 # New scans that join the dense blocks together. They do not hear from each other.
 NEW_AT_ONCE = 1024
+
+
+def starting_scores(
+    config: Config, scores: np.ndarray, target: np.ndarray, sends: np.ndarray, cluster: np.ndarray
+) -> np.ndarray:
+    return level(scores, target, sends, cluster) if config.gcn_start == "levelled" else scores
 
 
 def make_nodes(
@@ -85,6 +93,7 @@ def attach(
     )
     for name, saved, new in zip(model.replicas, model.checkpoints("gcn"), described, strict=True):
         features, scores, target = _with_new(saved, model.replicas[name]["trained_on"], old, new)
+        scores = starting_scores(config, scores, target, target >= 0, linked.cluster)
         result = scores.copy()
         for added in (known[start : start + size] for start in range(0, len(known), size)):
             rows = np.append(

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ctgcn.config import CLASSIFIERS, FEATURES, GRAPH, GRAPH_METHODS, Config
 from ctgcn.evaluation.classifiers import class_probabilities, classifier
 from ctgcn.pipelines import links
-from ctgcn.pipelines.graph_nodes import make_nodes, with_fallback
+from ctgcn.pipelines.graph_nodes import make_nodes, starting_scores, with_fallback
 from ctgcn.pipelines.plan import Job, Study, alike, distinct
 from ctgcn.pipelines.results import Described, Scored
 from ctgcn.pipelines.workdir import PROGRESS
@@ -66,6 +66,9 @@ class GraphStage:
     def features(self, job: Job) -> np.ndarray:
         return self.reduced[job.name(self.settings)]
 
+    def first(self, job: Job) -> np.ndarray:
+        return self.described[job.name(self.settings)].scored.scores
+
     def linked(self, config: Config) -> links.Links:
         if (key := repr((config.clusters, config.phenotypes, config.without))) not in self.links:
             columns = self.study.columns
@@ -74,8 +77,9 @@ class GraphStage:
 
     def nodes(self, job: Job, method: str) -> gcn.Nodes:
         config, replica = _as_method(job.config, method), job.replica
-        linked, scores = self.linked(config), self.described[job.name(self.settings)].scored.scores
+        linked = self.linked(config)
         sends = replica.training | (replica.held_out & (method != "gcn_inductive"))
+        scores = starting_scores(config, self.first(job), job.target, sends, linked.cluster)
         count = links.neighbours(linked.cluster, config)
         return make_nodes(self.features(job), scores, job.target, sends, linked, job.prior, count)
 
@@ -98,6 +102,7 @@ class GraphStage:
 
     def _save(self, job: Job, nodes: gcn.Nodes, fit: gcn.GraphFit) -> None:
         """A new patient is scored by joining these nodes."""
+        nodes = nodes._replace(scores=self.first(job).astype(np.float32))  # not yet levelled
         known = {
             n: getattr(nodes, n)[job.replica.training] for n in ("features", "scores", "target")
         }
@@ -122,7 +127,7 @@ class GraphStage:
             for name, fit in zip(group, fits, strict=True):
                 if method == kept and jobs[name].variant.is_main:
                     self._save(jobs[name], tasks[name].nodes, fit)
-                first = self.described[jobs[name].name(self.settings)].scored.scores
+                first = self.first(jobs[name])
                 scored = with_fallback(
                     fit.scores, first, self.linked(config).cluster, jobs[name].replica.training
                 )

@@ -1,6 +1,5 @@
 """`inspect`: says what is in a cohort and what is wrong with it, without training."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from ctgcn.data import checks
 from ctgcn.data.cases import Cases
 from ctgcn.data.columns import known_columns
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.data.images import as_images, is_flat
 from ctgcn.errors import InputError
 from ctgcn.evaluation.splits import make_replicas
@@ -61,7 +61,7 @@ def _spread(table: pd.DataFrame) -> list[int]:
 def inspect_cohort(
     cohort: Cohort,
     config: Config | None = None,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: AnyPath | None = None,
     quiet: bool = False,
 ) -> Inspection:
     """Reads a cohort as `covid_cv` would, and reports its problems instead of stopping at them."""

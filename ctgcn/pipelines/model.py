@@ -1,7 +1,6 @@
 """A workdir's model/ folder. It is meant to be shared, so it holds no paths or ids."""
 
 import hashlib
-import os
 import secrets
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,15 +14,16 @@ import pandas as pd
 from ctgcn.config import Config
 from ctgcn.data.cases import Cases
 from ctgcn.data.duplicates import Fingerprint, matches
+from ctgcn.data.files import AnyPath
 from ctgcn.data.names import folded, key
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import links
 from ctgcn.pipelines.inputs import encode
 from ctgcn.pipelines.plan import Study
-from ctgcn.presets import resolve
+from ctgcn.presets import completed, resolve
 from ctgcn.reporting import store
 
-FORMAT = 2
+FORMAT = 3
 STAGES = ("pretrained", "cnn", "linear", "pso_svm", "gcn")
 # Record numbers are few enough to try them all against a fast hash.
 SCRYPT = {"n": 2**10, "r": 8, "p": 1, "dklen": 16}
@@ -103,7 +103,7 @@ def _upgraded(index: dict[str, Any]) -> dict[str, Any]:
     }
     even = [1 / len(index["classes"])] * len(index["classes"])
     return index | {
-        "settings": index["settings"] | {"recipe": "paper", "balance": "off"},
+        "settings": index["settings"] | {"balance": "off"},
         "features": [],
         "links": {role: _salted_all(column, index["salt"]) for role, column in cells.items()},
         "replicas": {name: saved | {"prior": even} for name, saved in index["replicas"].items()},
@@ -193,7 +193,7 @@ class Model:
         return scans.group.isin(scans.group[seen]).to_numpy()
 
 
-def _read_index(workdir: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
+def _read_index(workdir: AnyPath) -> tuple[Path, dict[str, Any]]:
     folder = Path(workdir).expanduser()
     folder = folder if (folder / "model.json").exists() else folder / "model"
     try:
@@ -207,15 +207,16 @@ def _read_index(workdir: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
     return folder, index
 
 
-def open_model(workdir: str | os.PathLike[str]) -> Model:
+def open_model(workdir: AnyPath) -> Model:
     """From a workdir or its model folder, in any format."""
     folder, index = _read_index(workdir)
     index = _upgraded(index)
-    settings = {name: value for name, value in index["settings"].items() if name != "folds"}
+    settings = completed(index["settings"], index["experiment"])
+    del settings["folds"]  # one split is stored as one fold, which no study may ask for
     return Model(folder, index, resolve(Config(**settings), index["experiment"]))
 
 
-def load_model(workdir: str | os.PathLike[str]) -> dict[str, Any]:
+def load_model(workdir: AnyPath) -> dict[str, Any]:
     """model.json, with each replica's checkpoints under their stage's name as NumPy arrays."""
     from ctgcn.training import checkpoints  # slow to load
 

@@ -19,7 +19,7 @@ from ctgcn.evaluation.decision import prior
 from ctgcn.evaluation.splits import Replica, make_replicas, shuffled
 from ctgcn.pipelines import inputs, links
 from ctgcn.pipelines.workdir import describe_run, digest, shareable
-from ctgcn.presets import EXPERIMENTS, resolve, unused
+from ctgcn.presets import EXPERIMENTS, PLAIN, resolve, unused
 from ctgcn.reporting.console import Console
 
 SHUFFLED = "shuffled_labels"
@@ -75,7 +75,9 @@ class Job(NamedTuple):
 
     def name(self, settings: Sequence[str]) -> str:
         """The same for any two jobs on one cohort whose stage with these `settings` is the same."""
-        values = [shareable(*pair) for pair in self.config.only(settings).items()]
+        # Without PLAIN, fits have the names under which format 2 stored them.
+        pairs = self.config.only(settings).items()
+        values = [shareable(name, v) for name, v in pairs if (name, v) not in list(PLAIN.items())]
         return f"{self.replica.name}-{digest(values, self.target)[:12]}"
 
 

@@ -1,6 +1,5 @@
 """`predict`: scores new patients with the ensemble of a study's fold models."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -16,6 +15,7 @@ from ctgcn.data.cases import Cases
 from ctgcn.data.cohort import open_cohort
 from ctgcn.data.columns import known_columns
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.data.images import as_images
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import inputs, results
@@ -32,7 +32,7 @@ SEEN = "the model was trained on this patient or image"
 PRINTED_SCANS = 20
 
 
-def _cohort(model: Model, data: Cohort | str | os.PathLike[str], options: dict[str, Any]) -> Cohort:
+def _cohort(model: Model, data: Cohort | AnyPath, options: dict[str, Any]) -> Cohort:
     regions = model.index["experiment"] == "copd_cv"
     if model.config.methods == ("metadata",) or (regions and "gcn" not in model.config.methods):
         methods = ",".join(model.config.methods)
@@ -147,9 +147,9 @@ def _save_scores(
 
 
 def predict(
-    model: str | os.PathLike[str],
-    data: Cohort | str | os.PathLike[str],
-    workdir: str | os.PathLike[str] | None = None,
+    model: AnyPath,
+    data: Cohort | AnyPath,
+    workdir: AnyPath | None = None,
     quiet: bool = False,
     saliency: int = SALIENCY_MAPS,
     **options: Any,

@@ -116,12 +116,14 @@ def _fit_alike(
         graphs = [make_graphs(x, bags, config) for _, x in features]
         trainer = trainer or regions.RegionTrainer(config, graphs[0], len(first.prior), len(jobs))
         fits = trainer.fit(list(map(_task, map(jobs.__getitem__, group), graphs)), group, watch)
-        for name, (fitted, _), (state, (logits, local)) in zip(group, features, fits, strict=True):
+        for name, (fitted, _), (params, losses, logits, local) in zip(
+            group, features, fits, strict=True
+        ):
             if jobs[name].variant.is_main:
                 folder = workdir / "model" / jobs[name].replica.name
-                checkpoints.save(folder / "gcn", state.params | fitted)
+                checkpoints.save(folder / "gcn", params | fitted)
             scores = regions.patient_scores(logits, bags.sizes, config.roi_rule, positive)
-            found[name] = RegionFit(Scored(scores, {"gcn": state.losses}), local)
+            found[name] = RegionFit(Scored(scores, {"gcn": losses}), local)
     return found
 
 

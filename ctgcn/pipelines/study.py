@@ -1,6 +1,5 @@
 """What every cross-validation shares: plan, claim the workdir, train, report."""
 
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -9,11 +8,12 @@ from threadpoolctl import threadpool_limits
 
 from ctgcn.config import Config
 from ctgcn.data.entry import Cohort
+from ctgcn.data.files import AnyPath
 from ctgcn.pipelines import fits, results
 from ctgcn.pipelines.following import claim_together, copy_from_leader
 from ctgcn.pipelines.model import write_index
 from ctgcn.pipelines.plan import Prepare, Study, make_plan
-from ctgcn.pipelines.workdir import PROGRESS
+from ctgcn.pipelines.workdir import PROGRESS, as_begun
 from ctgcn.reporting import cohort as description
 from ctgcn.reporting.console import Console
 from ctgcn.training import hosts
@@ -28,15 +28,15 @@ def run(
     experiment: str,
     cohort: Cohort,
     config: Config,
-    workdir: str | os.PathLike[str] | None,
+    workdir: AnyPath | None,
     console: Console,
     prepare: Prepare,
     train: Train,
-    reuse: str | os.PathLike[str] | None = None,
+    reuse: AnyPath | None = None,
 ) -> results.Result:
     """`train` is not called if the run has finished before."""
     console = console if hosts.leads() else Console(quiet=True)
-    study = make_plan(experiment, cohort, config, prepare, console)
+    study = make_plan(experiment, cohort, as_begun(config, experiment, workdir), prepare, console)
     # These are slow to load, and a mistake in the input should not wait for them.
     from ctgcn.pipelines import scoring
     from ctgcn.training import devices

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -19,12 +19,12 @@ import pandas as pd
 from ctgcn import __version__
 from ctgcn.config import Config, spell
 from ctgcn.data.cases import Cases
-from ctgcn.data.files import mark_own
+from ctgcn.data.files import AnyPath, mark_own
 from ctgcn.errors import InputError
-from ctgcn.presets import EXPERIMENTS, resolve
+from ctgcn.presets import EXPERIMENTS, completed, with_earlier_defaults
 from ctgcn.reporting import store
 
-FORMAT = 2
+FORMAT = 3
 LIBRARIES = ("jax", "flax", "optax", "orbax-checkpoint", "numpy", "scikit-learn")
 OUTPUTS = (
     *("config.json", "cohort.json", "metrics.json", "report.html", "figures", "model"),
@@ -80,12 +80,19 @@ def describe_run(
 
 
 def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
-    """config.json with today's default for each setting that came after it was written."""
+    """config.json with the settings that came after it was written."""
     if saved["experiment"] not in EXPERIMENTS:
         return saved
-    defaults = resolve(Config(recipe=saved["settings"]["recipe"]), saved["experiment"])
-    known = json.loads(json.dumps(defaults.only(EXPERIMENTS[saved["experiment"]].settings)))
-    return saved | {"settings": known | saved["settings"]}
+    settings = completed(saved["settings"], saved["experiment"])
+    return saved | {"settings": json.loads(json.dumps(settings))}
+
+
+def as_begun(config: Config, experiment: str, workdir: AnyPath | None) -> Config:
+    """A workdir keeps the defaults that it began with, so the command that made it opens it."""
+    with suppress(InputError):  # `claim` says what is wrong with a folder
+        if workdir and read_record(Path(workdir).expanduser())["format"] < 3:
+            return with_earlier_defaults(config, experiment)
+    return config
 
 
 def changed_settings(saved: dict[str, Any], run: dict[str, Any]) -> list[str]:
@@ -136,9 +143,7 @@ def _require_free(folder: Path, run: dict[str, Any]) -> None:
 
 
 @contextmanager
-def claim(
-    workdir: str | os.PathLike[str] | None, cohort_name: str, run: dict[str, Any]
-) -> Iterator[Path]:
+def claim(workdir: AnyPath | None, cohort_name: str, run: dict[str, Any]) -> Iterator[Path]:
     """The run's folder, locked. Without `workdir` it is named from the settings and the data."""
     name = re.sub(r"\W+", "-", cohort_name).strip("-")[:40]
     tag = digest([run["settings"], run["data_hash"], run.get("columns_hash")])[:8]

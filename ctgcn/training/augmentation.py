@@ -1,4 +1,7 @@
-"""Random mirrors and shifts of training images."""
+"""Other views of an image: random ones for training, and mirrored ones for scoring.
+
+A `flat` image's last axis is of channels.
+"""
 
 from functools import partial
 
@@ -6,18 +9,62 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+# The share of each axis that a strong crop keeps.
+LEAST_KEPT, MOST_KEPT = 0.7, 1.05
+CONTRAST, BRIGHTNESS = 0.25, 0.1
 
-def augment(key: Array, batch: Array, flat: bool = False) -> Array:
-    """Along each axis, mirrors half of the images and shifts each by up to a sixteenth.
 
-    A `flat` one is never turned upside down, and its last axis is of channels.
-    """
+def _mirror_and_shift(key: Array, batch: Array, flat: bool) -> Array:
+    """Along each axis, mirrors half of the images and shifts each by up to a sixteenth."""
     draws = jax.random.uniform(key, (3, 2, len(batch), 1))
     for axis, size in enumerate(batch.shape[1 : 3 if flat else 4]):
         mirror, shift = draws[axis]
-        mirror += flat and axis == 0
+        mirror += flat and axis == 0  # never upside down
         reach, index = size // 16, jnp.arange(size)[None]
         index = jnp.where(mirror < 0.5, size - 1 - index, index)
         index += (shift * (2 * reach + 1)).astype(int) - reach
         batch = jax.vmap(partial(jnp.take, axis=axis, mode="clip"))(batch, index)
     return batch
+
+
+def _crop(key: Array, batch: Array) -> Array:
+    """A random part of each image, stretched linearly to the whole."""
+    zoom, *draws = jax.random.uniform(key, (5, len(batch), 1))
+    for axis, size in enumerate(batch.shape[1:3], 1):
+        stretch, place = draws[2 * axis - 2 : 2 * axis]
+        kept = LEAST_KEPT + (MOST_KEPT - LEAST_KEPT) * (3 * zoom + stretch) / 4
+        pixel = jnp.arange(size, dtype=jnp.float32)
+        source = (pixel[None] * kept + place * (1 - kept) * (size - 1)).clip(0, size - 1)
+        weights = jnp.maximum(1 - jnp.abs(source[..., None] - pixel[None, None]), 0)
+        moved = jnp.einsum("nij,nj...->ni...", weights, jnp.moveaxis(batch, axis, 1))
+        batch = jnp.moveaxis(moved, 1, axis)
+    return batch
+
+
+def _expose(key: Array, batch: Array) -> Array:
+    gain, offset = jax.random.uniform(key, (2, len(batch), 1, 1, 1), minval=-1)
+    return ((batch - 0.5) * (1 + CONTRAST * gain) + 0.5 + BRIGHTNESS * offset).clip(0, 1)
+
+
+def _turn(key: Array, batch: Array) -> Array:
+    """Swaps the two in-plane axes of half of the volumes. With the mirrors, that is every turn."""
+    if batch.shape[1] != batch.shape[2]:
+        return batch
+    return jnp.where(
+        jax.random.bernoulli(key, shape=(len(batch), 1, 1, 1)), batch.swapaxes(1, 2), batch
+    )
+
+
+def augment(key: Array, batch: Array, flat: bool = False, strong: bool = False) -> Array:
+    """Volumes are never zoomed or brightened: there, size and density are evidence."""
+    batch = _mirror_and_shift(key, batch, flat)
+    if not strong:
+        return batch
+    first, second = (jax.random.fold_in(key, number) for number in (2, 3))
+    return _expose(second, _crop(first, batch.astype(jnp.float32))) if flat else _turn(first, batch)
+
+
+def mirrored_views(batch: Array, flat: bool) -> Array:
+    """(views, *batch.shape): an image and its mirror, or a volume with each two axes mirrored."""
+    axes = [(), (2,)] if flat else [(), (1, 2), (1, 3), (2, 3)]
+    return jnp.stack([jnp.flip(batch, some) for some in axes])

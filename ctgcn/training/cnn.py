@@ -18,7 +18,7 @@ from ctgcn.config import Config
 from ctgcn.models import BATCH_MEMORY
 from ctgcn.models.choice import image_network
 from ctgcn.training import devices, loop
-from ctgcn.training.augmentation import augment
+from ctgcn.training.augmentation import augment, mirrored_views
 from ctgcn.training.feed import Batches, Feed
 from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
@@ -85,10 +85,11 @@ def advance(
     """Trains one replica over a range of steps: cross-entropy, augmentation, one-cycle Adam."""
     task, state, steps, batches, counted = turn
     per_epoch = jnp.maximum(-(-(task.target >= 0).sum() // config.batch_size), 1)
+    strong = config.augmentation == "strong"
 
     def loss(params: Params, step: Array) -> tuple[Array, Any]:
         key, at = jax.random.fold_in(jax.random.split(task.key, 3)[2], step), step - steps[0]
-        batch = augment(key, batches.take(images, at), config.is_flat)
+        batch = augment(key, batches.take(images, at), config.is_flat, strong)
         how = {"mutable": ["batch_stats"], "rngs": {"dropout": jax.random.fold_in(key, 1)}}
         (logits, _), statistics = forward(network, config, params, batch, train=True, **how)
         label = task.target[batches.rows[at]]
@@ -114,7 +115,12 @@ def embed(
     params, batches = item
 
     def one(step: Array) -> Any:
-        return forward(network, config, params, batches.take(images, step))
+        run, batch = partial(forward, network, config, params), batches.take(images, step)
+        if config.mirrors != "on":
+            return run(batch)
+        return jax.tree.map(
+            lambda a: a.mean(0), lax.map(run, mirrored_views(batch, config.is_flat))
+        )
 
     results = lax.map(one, jnp.arange(len(batches.rows)))
     return jax.tree.map(lambda a: a.reshape(batches.rows.size, -1), results)

@@ -1,6 +1,6 @@
 """Fits the Chebyshev GCN on one replica's population graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from ctgcn.models.chebyshev import ChebyshevGcn, Propagate
 from ctgcn.training import devices, loop, noise
 from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
-from ctgcn.training.turns import Fit, Steps, Watch, take_turns
+from ctgcn.training.turns import FullBatchTrainer, Steps
 
 HIDDEN_SHARE = 0.3
 VALIDATION_SHARE = 0.25
@@ -101,13 +101,13 @@ def build_graph(config: Config, nodes: Nodes, sigma: Array | None = None) -> Gra
 
 
 def network(config: Config, classes: int) -> ChebyshevGcn:
-    literal, corrects = config.gcn_variant == "eq8", config.gcn_start == "scores"
+    literal, corrects = config.gcn_variant == "eq8", config.gcn_start != "prior"
     return ChebyshevGcn(config.gcn_hidden, classes, config.gcn_order, literal, corrects)
 
 
 def _start(config: Config, nodes: Nodes) -> Array:
     """The logits that the network adds to. It has no bias of its own to learn a prior with."""
-    if config.gcn_start == "scores":
+    if config.gcn_start != "prior":
         return jnp.log(jnp.maximum(nodes.layout.arrange(nodes.scores), 1e-6))
     return jnp.log(nodes.prior)[None]
 
@@ -160,7 +160,7 @@ def advance(config: Config, _: None, turn: tuple[Task, State, Steps]) -> tuple[S
     node, patient = map(nodes.layout.arrange, (jnp.arange(count), task.patient))
     salts = jax.random.bits(jax.random.fold_in(task.key, 1), (config.gcn_epochs + 1, 3))
     start, target = _start(config, nodes), graph.target
-    if config.gcn_start == "scores":
+    if config.gcn_start != "prior":
         target, validation = hide_labels(salts[-1, 0], patient, target, VALIDATION_SHARE)
     whole = graph.laplacian(target)
 
@@ -179,7 +179,7 @@ def advance(config: Config, _: None, turn: tuple[Task, State, Steps]) -> tuple[S
 
     state = loop.train(loss, lambda _: task.gcn_learning_rate, state, steps)
     params = state.params
-    if config.gcn_start == "scores":
+    if config.gcn_start != "prior":
         # Training patients that the network has not learnt from say how much of it to keep.
         correction = _output(config, nodes, params, whole)
         losses = jax.vmap(
@@ -195,7 +195,7 @@ def _initial(config: Config, inputs: int, classes: int, key: Array) -> Params:
     return network(config, classes).init(init_key, lambda x: x, jnp.zeros((1, inputs)))
 
 
-class GcnTrainer:
+class GcnTrainer(FullBatchTrainer):
     """Fits graphs of the shapes of `like`: one to a core on a CPU, many to an accelerator."""
 
     def __init__(self, config: Config, like: Nodes, replicas: int) -> None:
@@ -204,15 +204,8 @@ class GcnTrainer:
         per_device = config.side_by_side or (1 if devices.on_cpu() else room)
         narrow = min(inputs, config.gcn_hidden)
         work = (config.gcn_order + 1) * (edges * narrow + count * inputs * config.gcn_hidden)
-        self.config, self.stride = config, max(1, TURN_WORK // (8 * work))
-        self.run = Batched(partial(advance, config), None, replicas, per_device)
-        self._init = jax.jit(partial(_initial, config, inputs, len(like.prior)))
-
-    def fit(self, tasks: Sequence[Task], names: Sequence[str], watch: Watch) -> list[GraphFit]:
-        def fit(task: Task, name: str) -> Fit:
-            epochs = self.config.gcn_epochs
-            start = loop.start(jax.device_get(self._init(task.key)), epochs)
-            return Fit(name, epochs, start, lambda state, steps: (task, state, steps))
-
-        done = take_turns(self.run, list(map(fit, tasks, names)), self.stride, watch, VALUES[0])
-        return [result for _, result in done]
+        run = Batched(partial(advance, config), None, replicas, per_device)
+        init = jax.jit(partial(_initial, config, inputs, len(like.prior)))
+        super().__init__(
+            run, lambda task: init(task.key), config.gcn_epochs, TURN_WORK // (8 * work)
+        )

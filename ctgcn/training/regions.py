@@ -1,6 +1,5 @@
 """Fits the network on graphs of lung regions, and turns its regions' scores into a patient's."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from ctgcn.models.regions import LAYERS, RegionGcn
 from ctgcn.training import gcn, loop, noise
 from ctgcn.training.loop import Params, State
 from ctgcn.training.replicas import Batched
-from ctgcn.training.turns import Fit, Steps, Watch, take_turns
+from ctgcn.training.turns import FullBatchTrainer, Steps
 
 
 class Task(NamedTuple):
@@ -27,6 +26,13 @@ class Task(NamedTuple):
     gcn_learning_rate: Any
     gcn_dropout: Any
     gcn_l2: Any
+
+
+class Trained(NamedTuple):
+    params: Params
+    losses: Any
+    logits: Any  # these two are `region_logits`
+    local: Any
 
 
 def focal_loss(logits: Array, label: Array, gamma: float) -> Array:
@@ -42,8 +48,8 @@ def network(config: Config, graphs: jraph.GraphsTuple, classes: int) -> RegionGc
 
 def advance(
     config: Config, net: RegionGcn, _: None, turn: tuple[Task, State, Steps]
-) -> tuple[State, tuple[Array, Array]]:
-    """Trains over a range of epochs, and gives `region_logits`."""
+) -> tuple[State, Trained]:
+    """Trains over a range of epochs."""
     task, state, steps = turn
     owner, node = owners(task.graphs), jnp.arange(len(task.graphs.nodes))
     salts = jax.random.bits(jax.random.fold_in(task.key, 1), (config.gcn_epochs, LAYERS))
@@ -64,10 +70,12 @@ def advance(
         return each.sum() / (target >= 0).sum() + penalty, {}
 
     state = loop.train(loss, lambda _: task.gcn_learning_rate, state, steps)
-    return state, region_logits(net, state.params, task.graphs)
+    return state, Trained(
+        state.params, state.losses, *region_logits(net, state.params, task.graphs)
+    )
 
 
-class RegionTrainer:
+class RegionTrainer(FullBatchTrainer):
     """Fits batches of graphs of the shapes of `like`."""
 
     def __init__(
@@ -78,19 +86,11 @@ class RegionTrainer:
             0 if like.senders is None else len(like.senders),
         )
         work = config.gcn_hidden * (like.nodes.size + 200 * edges)
-        self.config, self.stride = config, max(1, gcn.TURN_WORK // work)
-        self.run = Batched(partial(advance, config, net), None, replicas, config.side_by_side or 1)
-        self._init = jax.jit(lambda key, graphs: net.init(key, graphs, owners(graphs)))
-
-    def fit(
-        self, tasks: Sequence[Task], names: Sequence[str], watch: Watch
-    ) -> list[tuple[State, Any]]:
-        def fit(task: Task, name: str) -> Fit:
-            epochs = self.config.gcn_epochs
-            start = loop.start(jax.device_get(self._init(task.key, task.graphs)), epochs)
-            return Fit(name, epochs, start, lambda state, steps: (task, state, steps))
-
-        return take_turns(self.run, list(map(fit, tasks, names)), self.stride, watch, gcn.VALUES[0])
+        run = Batched(partial(advance, config, net), None, replicas, config.side_by_side or 1)
+        init = jax.jit(lambda key, graphs: net.init(key, graphs, owners(graphs)))
+        super().__init__(
+            run, lambda task: init(task.key, task.graphs), config.gcn_epochs, gcn.TURN_WORK // work
+        )
 
 
 @partial(jax.jit, static_argnums=0)

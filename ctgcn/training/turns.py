@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from ctgcn.errors import InputError
 from ctgcn.training.journal import Journal
-from ctgcn.training.loop import State, require_finite
+from ctgcn.training.loop import Params, State, require_finite, start
 from ctgcn.training.replicas import Batched
 
 Steps = tuple[int, int]
@@ -58,3 +60,25 @@ def take_turns(
         watch.journal.write()
         raise
     return list(zip(states, extras, strict=True))
+
+
+class FullBatchTrainer:
+    """For networks whose epoch is one step. `run` takes `(task, state, steps)`."""
+
+    def __init__(
+        self, run: Batched, initial: Callable[[Any], Params], epochs: int, stride: int
+    ) -> None:
+        self.run, self.initial, self.epochs, self.stride = run, initial, epochs, max(1, stride)
+
+    def fit(self, tasks: Sequence[Any], names: Sequence[str], watch: Watch) -> list[Any]:
+        """What `run` gave beside each fit's last state."""
+
+        def fit(task: Any, name: str) -> Fit:
+            first = start(jax.device_get(self.initial(task)), self.epochs)
+            return Fit(name, self.epochs, first, lambda state, steps: (task, state, steps))
+
+        fits = list(map(fit, tasks, names))
+        return [
+            result
+            for _, result in take_turns(self.run, fits, self.stride, watch, "gcn_learning_rate")
+        ]

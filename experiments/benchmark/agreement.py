@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import torch
 
-from ctgcn.config import Config
 from ctgcn.models.cnn3d import Cnn3d
 from ctgcn.training import cnn, gcn
 from ctgcn.training.journal import Journal
@@ -84,7 +83,7 @@ def region_errors(geometric: bool) -> dict[str, float]:
 
 if __name__ == "__main__":
     with jax.default_matmul_precision("highest"):
-        found = cnn_errors((32, 32, 16), Config().widths) | gcn_errors()
+        found = cnn_errors((32, 32, 16), sides.CONFIG.widths) | gcn_errors()
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; PyTorch {torch.__version__}")
     print("Relative error against PyTorch:", ", ".join(f"{k} {v:.0e}" for k, v in found.items()))
     # A near-tie in a pool sends the gradient elsewhere, hence the room.

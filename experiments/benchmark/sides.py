@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctgcn.config import PAPER_SHAPE, Config
+from ctgcn.config import PAPER_SHAPE, VOLUME_BACKBONES, Config
 from ctgcn.presets import resolve
 
 Work = Callable[[], int]
@@ -23,7 +23,9 @@ CLUSTERS = (330, 190, 120, 80, 50, 29)  # 799 nodes, as in the paper
 
 
 def _config(**settings: Any) -> Config:
-    experiment = "xray_cv" if "backbone" in settings else "covid_cv"
+    experiment = (
+        "xray_cv" if settings.get("backbone", "cnn3d") not in VOLUME_BACKBONES else "covid_cv"
+    )
     return resolve(Config(recipe="paper", **settings), experiment)
 
 
