@@ -24,7 +24,9 @@ def _on_features(before: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
 # How every network was trained and scored before format 3 had these settings.
 PLAIN = {"augmentation": "light", "mirrors": "off"}
 _STRONG = {"augmentation": "strong", "mirrors": "on"}
-_COMPACT = {**_STRONG, "widths": (16, 32, 64, 128), "epochs": 32, "learning_rate": 1e-3}
+_COMPACT = {**_STRONG, "widths": (16, 32, 64, 128), "learning_rate": 1e-3}
+# With fewer training scans than this, the usual epochs are too few steps.
+FEW_SCANS = 256
 # A network is too sure of its training scans, so a correction that is learnt on them is kept small.
 _SMALL_CORRECTION = {
     "reduction": "components",
@@ -148,14 +150,18 @@ def _for_backbone(config: Config) -> Config:
     return _fill(config, usual)
 
 
-def resolve(config: Config, experiment: str) -> Config:
-    """The settings with the experiment's defaults in place of AUTO. Those it ignores are reset."""
+def resolve(config: Config, experiment: str, trained_on: float = FEW_SCANS) -> Config:
+    """The settings with the experiment's defaults in place of AUTO. Those it ignores are reset.
+
+    `trained_on` is how many scans a fold trains on.
+    """
     known = EXPERIMENTS[experiment]
     if experiment in ("graph_cv", "copd_cv") and "cnn" not in (config.methods or ()):
         config = _fill(config, {"gcn_epochs": config.epochs})  # the GCN is their one network
     config = Config(**config.only((*known.settings, *names.MACHINE)))
     config = _fill(config, known.best if config.recipe == "best" else {})
-    config = _fill(config, _COMPACT if config.backbone == "compact3d" else {})
+    if config.backbone == "compact3d":
+        config = _fill(config, {**_COMPACT, "epochs": 64 if trained_on < FEW_SCANS else 32})
     config = _fill(config, {**PLAIN, "widths": names.PAPER_WIDTHS, **known.paper})
     config.require("methods", set(known.methods).issuperset, f"some of {', '.join(known.methods)}")
     if flat := "weights" in known.settings:

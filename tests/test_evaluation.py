@@ -62,7 +62,7 @@ def test_metrics_equal_scikit_learns(seed, classes, positive):
 
 
 def test_the_calibration_curve_equals_scikit_learns():
-    label, scores, _ = binormal(np.random.default_rng(0))
+    label, scores, *_ = binormal(np.random.default_rng(0))
     seen, said = calibration_curve(label, scores[:, 1], n_bins=7, strategy="quantile")
     np.testing.assert_allclose(metrics.calibration(label == 1, scores[:, 1], 7), [said, seen])
 
@@ -108,14 +108,14 @@ def test_a_paired_difference_cancels_what_two_methods_share():
 def test_more_scans_of_the_same_patients_do_not_narrow_an_interval():
     calls, rows = binormal(np.random.default_rng(0)), np.repeat(np.arange(120), 5)
     once = metrics.intervals(resampled(calls, np.arange(120)))
-    again = metrics.intervals(resampled(Calls(*(a[rows] for a in calls)), rows))
+    again = metrics.intervals(resampled(Calls(*(a[rows] for a in calls[:3])), rows))
     assert again["auc"] == pytest.approx(once["auc"])
 
 
 @pytest.mark.parametrize(("kept", "exists"), [(0, "specificity"), (1, "sensitivity")])
 def test_one_class_has_no_invented_figure(kept, exists):
     calls = binormal(np.random.default_rng(0))
-    alone = Calls(*(a[calls.label == kept] for a in calls))
+    alone = Calls(*(a[calls.label == kept] for a in calls[:3]))
     assert metrics.intervals(resampled(alone, np.arange(60))).keys() == {
         "accuracy",
         exists,

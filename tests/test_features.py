@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from sklearn.metrics import roc_auc_score
 
 import ctgcn
 from ctgcn import Config, InputError, graph_cv, open_cohort, phantom_cohort
@@ -278,3 +279,16 @@ def test_the_label_under_another_name_is_refused(people, values, tmp_path):
     leaky = np.c_[values, np.ones(COUNT), people.label == "=1+1"]
     with pytest.raises(InputError, match=r"restate the label. Remove them:\s+#32$"):
         graph_cv(opened(tmp_path, people, leaky), CONFIG, tmp_path / "run")
+
+
+def test_each_seed_of_a_holdout_is_scored_on_its_own_test_part(people, values, tmp_path):
+    twins = people.assign(patient=people.patient.iloc[np.arange(COUNT) % 200].to_numpy())
+    config = Config(holdout=(2, 0, 1), seeds=3, methods=("linear", "metadata"))
+    result = graph_cv(opened(tmp_path, twins, values), config, tmp_path / "run")
+    rows = result.predictions.query("method == 'linear'")
+    assert rows.groupby("seed").patient.agg(frozenset).nunique() == 3
+    aucs = [roc_auc_score(one.label == "=1+1", one["p_=1+1"]) for _, one in rows.groupby("seed")]
+    assert result.metrics["linear"]["auc"]["value"] == pytest.approx(np.mean(aucs))
+    assert result.analysis["scored"]["patients"] == rows.patient.nunique()
+    same = ctgcn.compare(result.workdir, result.workdir, tmp_path / "same")
+    assert same.differences[0]["metrics"]["auc"] == {"value": 0, "low": 0, "high": 0}

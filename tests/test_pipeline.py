@@ -333,3 +333,13 @@ def test_flagfiles_parse_and_every_flag_is_documented(capsys):
     manual = (ROOT / "docs/settings.md").read_text()
     assert len(names) > 25
     assert [name for name in names if f"`--{name}" not in manual] == []
+
+
+def test_few_scans_get_more_epochs_unless_the_recipe_or_the_user_says(rows, cohort):
+    def epochs(**settings):
+        asked = replace(TINY_CONFIG, **{"epochs": None} | settings)
+        plan = make_plan("covid_cv", cohort(rows), asked, inputs.volumes, Console(quiet=True))
+        assert plan.record["settings"]["epochs"] == plan.jobs[-1].config.epochs
+        return plan.config.epochs
+
+    assert (epochs(), epochs(recipe="paper"), epochs(epochs=3)) == (64, 16, 3)

@@ -25,17 +25,27 @@ def headline(methods: Sequence[str]) -> str:
     return first_of(MODELS, methods) or methods[0]
 
 
-def calls_by_seed(rows: pd.DataFrame, classes: Sequence[str]) -> list[Calls]:
-    """One method's rows of predictions.csv. Every seed has the same scans in the same order."""
+def calls_by_seed(rows: pd.DataFrame, classes: Sequence[str], scored: pd.Index) -> list[Calls]:
+    """One method's rows of predictions.csv. Under --holdout, each seed has some of `scored`."""
     code = pd.Index(classes).get_indexer
     return [
         Calls(
             code(part.label),
             part[[f"p_{c}" for c in classes]].to_numpy(float),
             code(part.predicted),
+            slice(None) if part.index.equals(scored) else scored.get_indexer(part.index),
         )
         for _, part in rows.groupby("seed")
     ]
+
+
+def _within(seeds: Sequence[Calls], chosen: np.ndarray) -> list[Calls]:
+    """The calls on the `chosen` scans alone, of the seeds that scored any."""
+    place, found = np.cumsum(chosen) - 1, []
+    for label, scores, predicted, rows in seeds:
+        if (own := chosen[rows]).any():
+            found.append(Calls(label[own], scores[own], predicted[own], place[rows][own]))
+    return found
 
 
 def _pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
@@ -66,8 +76,7 @@ def _subgroups(
         rows = (levels == level).to_numpy()
         sizes = {"scans": int(rows.sum()), "patients": len(set(group[rows]))}
         for method, seeds in calls.items():
-            part = [Calls(*(values[rows] for values in seed)) for seed in seeds]
-            metrics = with_intervals(bootstrap(part, group[rows], goal))
+            metrics = with_intervals(bootstrap(_within(seeds, rows), group[rows], goal))
             found.append(
                 {"by": name, "level": level, "method": method, **sizes, "metrics": metrics}
             )
@@ -76,15 +85,16 @@ def _subgroups(
 
 def _errors(seeds: list[Calls], numbers: Sequence[int], classes: Sequence[str]) -> list[Any]:
     """The scans that most seeds get wrong, the most confident first."""
-    label, scores = seeds[0].label, np.mean([calls.scores for calls in seeds], 0)
-    wrong = np.flatnonzero(np.mean([calls.predicted != label for calls in seeds], 0) >= 0.5)
-    found = []
+    label, (scores, votes) = np.zeros(len(numbers), int), np.zeros((2, len(numbers), len(classes)))
+    for calls in seeds:
+        label[calls.rows] = calls.label
+        scores[calls.rows] += calls.scores
+        votes[calls.rows] += np.eye(len(classes))[calls.predicted]
+    scores /= votes.sum(1, keepdims=True)
+    mistaken = votes * (np.arange(len(classes)) != label[:, None])
+    wrong, found = np.flatnonzero(2 * mistaken.sum(1) >= votes.sum(1)), []
     for row in wrong[np.argsort(scores[wrong, label[wrong]], kind="stable")][:WORST_ERRORS]:
-        said = int(
-            np.bincount(
-                [c.predicted[row] for c in seeds if c.predicted[row] != label[row]]
-            ).argmax()
-        )
+        said = mistaken[row].argmax()
         names = {"label": classes[label[row]], "predicted": classes[said]}
         found.append({"scan": numbers[row], **names, "probability": scores[row, said]})
     return found
@@ -111,10 +121,10 @@ def patient_metrics(
     rows: pd.DataFrame, scans: pd.DataFrame, classes: Sequence[str], goal: Goal
 ) -> dict[str, Any]:
     """For the rows that `by_patient` gives."""
-    group = scans.group[rows.index.unique()].to_numpy(int)
-    methods = rows.groupby("method", sort=False)
+    scored, methods = rows.index.unique(), rows.groupby("method", sort=False)
+    group = scans.group[scored].to_numpy(int)
     return {
-        name: with_intervals(bootstrap(calls_by_seed(own, classes), group, goal))
+        name: with_intervals(bootstrap(calls_by_seed(own, classes, scored), group, goal))
         for name, own in methods
     }
 
@@ -128,7 +138,7 @@ def analyse(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """metrics.json and analysis.json. `scans` and `strata` have the scored scans alone."""
     by_method = predictions.groupby("method", sort=False)
-    calls = {method: calls_by_seed(rows, classes) for method, rows in by_method}
+    calls = {method: calls_by_seed(rows, classes, scans.index) for method, rows in by_method}
     methods, group = list(calls), scans.group.to_numpy(int)
     found = {method: bootstrap(seeds, group, goal) for method, seeds in calls.items()}
     main = headline(methods)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Calls(NamedTuple):
     label: np.ndarray
     scores: np.ndarray
     predicted: np.ndarray
+    rows: Any = slice(None)  # its scans among all that any seed scored
 
 
 class Goal(NamedTuple):
@@ -91,7 +92,7 @@ def weighted_metrics(calls: Calls, goal: Goal, weights: np.ndarray) -> np.ndarra
 
     The precision of a class that is never predicted is 0, as in scikit-learn. Its PPV is NaN.
     """
-    label, scores, predicted = calls
+    label, scores, predicted, _ = calls
     total, each = weights.sum(1), []
     errors = (scores - np.eye(scores.shape[1])[label]) ** 2
     brier = errors[:, goal.positive] if scores.shape[1] == 2 else errors.sum(1) / 2
@@ -143,7 +144,7 @@ def _patients_behind(calls: Calls, patient: np.ndarray, goal: Goal) -> np.ndarra
         truth, called = calls.label == index, calls.predicted == index
         rows = {"sensitivity": truth, "specificity": ~truth, "ppv": called, "npv": ~called}
         counts = {name: len(np.unique(patient[chosen])) for name, chosen in rows.items()}
-        counts |= {"accuracy": patient.max() + 1, "precision": counts["ppv"]}
+        counts |= {"accuracy": len(np.unique(patient)), "precision": counts["ppv"]}
         smaller, larger = sorted((counts["sensitivity"], counts["specificity"]))
         # Near 1, an AUC varies as a share of this many would (Hanley and McNeil 1982).
         counts["auc"] = 4 * smaller * larger // (smaller + larger)
@@ -155,11 +156,13 @@ def bootstrap(seeds: Sequence[Calls], group: np.ndarray, goal: Goal) -> Bootstra
     """Patients are resampled, not scans."""
     patient = np.unique(group, return_inverse=True)[1]
     resampled = [
-        np.mean([weighted_metrics(calls, goal, weights) for calls in seeds], 0)
+        np.mean([weighted_metrics(calls, goal, weights[:, calls.rows]) for calls in seeds], 0)
         for weights in _resamples(patient)
     ]
-    values = [weighted_metrics(calls, goal, np.ones((1, len(group))))[:, 0] for calls in seeds]
-    behind = _patients_behind(seeds[0], patient, goal)
+    values = [
+        weighted_metrics(calls, goal, np.ones((1, len(calls.label))))[:, 0] for calls in seeds
+    ]
+    behind = _patients_behind(seeds[0], patient[seeds[0].rows], goal)
     return Bootstrap(np.array(values), np.concatenate(resampled, 1), behind)
 
 

@@ -59,10 +59,8 @@ def compare(
     group = a.group[common.get_level_values(0)].to_numpy()
 
     def resampled(run: _Run, method: str) -> Bootstrap:
-        seeds = run.rows[run.rows.method == method].groupby("seed")
-        return bootstrap(
-            calls_by_seed(pd.concat(rows.loc[common] for _, rows in seeds), classes), group, goal
-        )
+        rows = run.rows[(run.rows.method == method) & run.rows.index.isin(common)]
+        return bootstrap(calls_by_seed(rows, classes, common), group, goal)
 
     ours, theirs = (list(run.rows.method.unique()) for run in (a, b))
     pairs = dict.fromkeys(

@@ -201,8 +201,13 @@ def make_plan(
     for variant in variants if "clusters" in EXPERIMENTS[experiment].settings else ():
         links.read(columns, variant.config, required=True)
     replicas = make_replicas(cases.table, config, given=cohort.entries[0].fold is not None)
+    trained_on = float(np.mean([replica.training.sum() for replica in replicas]))
+    variants = [
+        v._replace(config=resolve(replace(asked, **v.changes), experiment, trained_on))
+        for v in variants
+    ]
     jobs = [Job(variant, replica) for variant in variants for replica in replicas]
-    config = replace(config, positive=positive_class(cases.classes, config.positive))
+    config = replace(variants[0].config, positive=positive_class(cases.classes, config.positive))
     settings = config.only(EXPERIMENTS[experiment].settings)
     settings["sweep"] = [
         (name, [shareable(name, v) for v in values]) for name, values in config.sweep

@@ -101,7 +101,8 @@ def _ensemble(replicas: Sequence[Scored]) -> Scored:
 
 def _print_scores(rows: pd.DataFrame, synthetic: bool, console: Console) -> None:
     shown = rows[rows.index.isin(rows.index.unique()[:PRINTED_SCANS])].sort_index(kind="stable")
-    shown = shown.drop(columns=["patient", "seed", "fold", "label"]).round(3)
+    unmarked = ["fallback"] * bool((shown.fallback == "").all())
+    shown = shown.drop(columns=["patient", "seed", "fold", "label", *unmarked]).round(3)
     console.say(f"\n{'SYNTHETIC scores' if synthetic else 'Scores'}. For research, not diagnosis.")
     console.table([list(shown), *shown.to_numpy().tolist()])
     if len(shown) < len(rows):

@@ -43,7 +43,8 @@ def colours(names: Sequence[str]) -> dict[str, str]:
 def save(figure: Figure, path: Path, synthetic: bool) -> None:
     """As PNG at `path`, and as SVG beside it."""
     if synthetic:
-        figure.suptitle("Synthetic phantom data", color="#8a4b00", fontsize=9)
+        top = None if figure.get_layout_engine() else 1 - 0.05 / figure.get_figheight()
+        figure.suptitle("Synthetic phantom data", y=top, color="#8a4b00", fontsize=9)
     path.parent.mkdir(exist_ok=True)
     if engine := figure.get_layout_engine():  # once, where each file would do it twice
         engine.execute(figure)
