@@ -109,7 +109,14 @@ EXPERIMENTS = {
     ),
     "slices_cv": _flat(
         {"backbone": "resnet50", "steps": ("lungs", "scales"), "shape": (256, 256), "epochs": 8},
-        {**_STRONG, "backbone": "densenet121", "steps": (), "shape": (224, 224), "epochs": 12},
+        {
+            **_STRONG,
+            "backbone": "densenet121",
+            "steps": (),
+            "shape": (224, 224),
+            "epochs": 15,
+            "learning_rate": 4e-4,
+        },
     ),
     "pso_svm_cv": _flat(
         {

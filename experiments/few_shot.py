@@ -2,7 +2,7 @@
 
     python -m experiments.few_shot FOLDER [more flags of run.py]
 
-It writes 600 synthetic chests to FOLDER, and trains on a tenth of them in each of five seeds.
+It writes 600 synthetic chests to FOLDER, and trains on 30 of them in each of ten seeds.
 """
 
 import sys
@@ -19,7 +19,7 @@ from ctgcn import cli
 PATIENTS = 600
 # The share of each vendor's image that is scatter. It lightens the lungs, as disease does.
 SCATTER = dict(zip("ABCDEF", (0, 0.24, 0.12, 0.3, 0.06, 0.18), strict=True))
-STUDY = ("--shape=32,32,16", "--holdout=1,0,9", "--seeds=5")
+STUDY = ("--shape=32,32,16", "--holdout=1,0,19", "--seed=20", "--seeds=10")
 
 
 def write_cohort(folder: Path) -> None:

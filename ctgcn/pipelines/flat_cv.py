@@ -63,7 +63,7 @@ def _run(
     config, console = config or Config(), Console(quiet)
     phantoms = with_flat_phantoms(cohort, radiographs=preset == "xray_cv")
     if phantoms is not cohort and not (
-        config.backbone or config.weights or "backbone" in dict(config.sweep)
+        config.backbone or config.weights or {"backbone", "weights"} & dict(config.sweep).keys()
     ):
         console.say(
             "The synthetic phantom runs on a light network, to be quick and download nothing."

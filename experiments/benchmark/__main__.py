@@ -152,6 +152,7 @@ def backbone(name: str, side: int) -> None:
     for infer in (True, False):
         scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 32
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
+        arguments["batch_size"] = 32 if name in LIGHT_BACKBONES else 16  # as their presets have it
         peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
         kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
         seconds = race([Contender("ctgcn", "jax_cnn", arguments), peer, *[kept] * (not GPU)], 1)
