@@ -115,7 +115,6 @@ EXPERIMENTS = {
             "steps": (),
             "shape": (224, 224),
             "epochs": 15,
-            "learning_rate": 4e-4,
         },
     ),
     "pso_svm_cv": _flat(
@@ -149,9 +148,10 @@ def _for_backbone(config: Config) -> Config:
     light = config.backbone in names.LIGHT_BACKBONES
     config = _fill(config, {"weights": "random" if light else "imagenet"})
     fresh, side = config.weights == "random", 299 if config.backbone == "inception_v3" else 224
+    bold = (config.backbone, config.augmentation) == ("densenet121", "strong")
     usual = {
         "shape": (40, 80) if light else (side, side),
-        "learning_rate": 1e-3 if fresh else 2e-4,
+        "learning_rate": 1e-3 if fresh else 4e-4 if bold else 2e-4,
         "tuning": "finetune" if fresh else "frozen",
     }
     return _fill(config, usual)
