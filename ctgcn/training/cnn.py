@@ -28,6 +28,10 @@ from ctgcn.training.turns import Fit, Steps, Watch, take_turns
 TURN_VOXELS = 2**23
 PAPER_WEIGHTS = 1_600_000
 ACCELERATOR_TURNS = 128
+# A deep 2D network's gigabytes of working memory are paged in anew for each turn.
+LEAST_FLAT_STEPS = 8
+# Scored at once on a CPU, four images of 224x224 stay in the cache.
+SCORED_PIXELS = 4 * 224**2
 ONE_CYCLE = optax.cosine_onecycle_schedule(1000, peak_value=1.0)
 
 
@@ -170,7 +174,9 @@ class CnnTrainer:
         voxels = TURN_VOXELS * (1 if devices.on_cpu() else ACCELERATOR_TURNS)
         steps = voxels // (config.batch_size * images[0].size * max(1, weights // PAPER_WEIGHTS))
         self.stride = self.feed.steps_at_once(
-            min(max(steps, 3 * config.is_flat), 512), config.batch_size, self._advance.width
+            min(max(steps, LEAST_FLAT_STEPS * config.is_flat), 512),
+            config.batch_size,
+            self._advance.width,
         )
         # A waiting replica holds its weights, Adam's two moments, and the same from its start.
         self.live = max(
@@ -224,6 +230,8 @@ class CnnTrainer:
         """Each replica's class probabilities and features, for every image or the first `count`."""
         count, size = count or len(self.feed.images), self.config.batch_size
         turns = ceil(count / size / (2 * self.stride))
+        if self.config.is_flat and devices.on_cpu():
+            size = min(size, max(2, SCORED_PIXELS // prod(self.feed.images.shape[1:3])))
         places = np.arange(turns * ceil(count / size / turns) * size, dtype=np.int32)
         rows = np.minimum(places, count - 1).reshape(turns, -1, size)
         results = self._embed((one, self.feed.batches(part)) for one in params for part in rows)

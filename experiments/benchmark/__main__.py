@@ -150,12 +150,15 @@ def backbone(name: str, side: int) -> None:
     """The peer has a process per core, which is its best layout for the 3D-CNN."""
     shape = list(BACKBONES[name].size if name in LIGHT_BACKBONES or not side else (side, side))
     for infer in (True, False):
-        scans = 2048 if name in LIGHT_BACKBONES else 512 if GPU else 32
+        few = 32 if infer or name.startswith("vgg") else 64
+        scans = 8192 if name in LIGHT_BACKBONES else 512 if GPU else few
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
         arguments["batch_size"] = 32 if name in LIGHT_BACKBONES else 16  # as their presets have it
         peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
         kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
-        seconds = race([Contender("ctgcn", "jax_cnn", arguments), peer, *[kept] * (not GPU)], 1)
+        # One at a time: together they would not fit in a laptop's memory.
+        sides = [Contender("ctgcn", "jax_cnn", arguments), peer, *[kept] * (not GPU)]
+        seconds = {one.name: race([one], 1)[one.name] for one in sides}
         show(
             f"{name} {'inference' if infer else 'training'} at {shape[0]}x{shape[1]}, ms per image",
             seconds,

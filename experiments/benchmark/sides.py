@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctgcn.config import PAPER_SHAPE, VOLUME_BACKBONES, Config
+from ctgcn.config import IMAGENET_BACKBONES, PAPER_SHAPE, VOLUME_BACKBONES, Config
 from ctgcn.presets import resolve
 
 Work = Callable[[], int]
@@ -67,7 +67,13 @@ def graph() -> Cohort:
     return Cohort(x, np.stack([1 - p, p], 1), label, cluster, rng.integers(0, 8, count, np.int32))
 
 
-def jax_cnn(shape: list[int], scans: int, infer: bool = False, **settings: Any) -> Work:
+def _with_warm_up(train: Callable[[int], int], scans: int, config: Config) -> tuple[Work, Work]:
+    """An ImageNet network is too slow to warm up on more than a batch."""
+    first = config.batch_size if config.backbone in IMAGENET_BACKBONES else scans
+    return partial(train, first), partial(train, scans)
+
+
+def jax_cnn(shape: list[int], scans: int, infer: bool = False, **settings: Any) -> Any:
     import jax
 
     from ctgcn.training import cnn, devices, loop
@@ -79,13 +85,18 @@ def jax_cnn(shape: list[int], scans: int, infer: bool = False, **settings: Any) 
     count = jax.local_device_count() * (config.side_by_side or 1)
     trainer = cnn.CnnTrainer(volumes, config, 2, count)
     keys = [loop.stage_key(0, fold, loop.Stage.DIAGNOSIS) for fold in range(count)]
-    tasks = [cnn.Task(key, label, 2, 1, np.float32(config.learning_rate)) for key in keys]
     # Like the peer's, the weights are drawn before the clock starts.
     start = [jax.device_get(trainer.initial(key)) for key in keys]
     trainer.initial = lambda _: start[0]
     if infer:
         return lambda: len(list(trainer.embed(start, 2))) * scans
-    return lambda: len(trainer.fit(tasks, [""] * count, [None] * count, Watch(Journal()))) * scans
+
+    def train(rows: int) -> int:
+        target = np.where(np.arange(scans) < rows, label, -1)
+        tasks = [cnn.Task(key, target, 2, 1, np.float32(config.learning_rate)) for key in keys]
+        return len(trainer.fit(tasks, [""] * count, [None] * count, Watch(Journal()))) * rows
+
+    return _with_warm_up(train, scans, config)
 
 
 def torch_cnn(
@@ -95,7 +106,7 @@ def torch_cnn(
     compiled: bool = False,
     mixed: bool = False,
     **settings: Any,
-) -> Work:
+) -> Any:
     import torch
 
     from experiments.benchmark import torch_cnn as peer
@@ -109,7 +120,11 @@ def torch_cnn(
     network = peer.build(config, 2, tuning)
     if infer:
         return lambda: len(peer.embed(network, data, config, tuning)[0])
-    return lambda: len(peer.train(network, data, target, 1, config, tuning)) * scans
+
+    def train(rows: int) -> int:
+        return len(peer.train(network, data, target[:rows], 1, config, tuning)) * rows
+
+    return _with_warm_up(train, scans, config)
 
 
 def gcn_task(cohort: Cohort, fit: int) -> Any:
