@@ -177,3 +177,10 @@ def test_what_cannot_be_had_stops_the_study(change, message, folder, tmp_path):
     with pytest.raises(InputError, match=message):
         ctgcn.slices_cv(open_cohort(folder), replace(CONFIG, **change), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_two_phantom_radiographs_that_look_alike_are_not_copies(tmp_path):
+    cohort = ctgcn.phantom_cohort()
+    cohort = replace(cohort, entries=tuple(cohort.entries[n] for n in (0, 1, 2, 3, 184, 337)))
+    result = ctgcn.xray_cv(cohort, ctgcn.Config(folds=2, methods=("metadata",)), tmp_path / "run")
+    assert result.analysis["scored"]["patients"] == 6

@@ -119,9 +119,11 @@ def read_cases(
         table["header_patient"] = [name if name in people else "" for name in table.header_id]
         table["study"] = without_placeholders(list(table.study))
         digests = list(table.digest)
+        # Generated phantoms all differ, but their smooth projections can pass for copies.
+        generated = cohort.synthetic and not cohort.entries[0].row
         duplicates = (
             find_duplicates(digests, list(table["shape"]), prints)
-            if prints
+            if prints and not generated
             else equal_pairs(digests)
         )
         if preparation and preparation.likeness:
