@@ -10,35 +10,35 @@ __version__ = "0.3.0"
 
 # Loaded on first use: reading a scan, or asking for --help, should not wait for JAX.
 _LAZY = {
-    "Cohort": "data.entry",
+    "Cohort": "data.cohorts.entry",
     "Comparison": "pipelines.comparison",
     "Inspection": "pipelines.inspection",
     "Result": "pipelines.results",
-    "Scan": "data.scan",
+    "Scan": "data.scans.scan",
     "compare": "pipelines.comparison",
     "copd_cv": "pipelines.copd_cv",
     "covid_cv": "pipelines.covid_cv",
     "graph_cv": "pipelines.graph_cv",
     "inspect_cohort": "pipelines.inspection",
     "load_model": "pipelines.model",
-    "open_cohort": "data.cohort",
-    "phantom_cohort": "data.phantom",
+    "open_cohort": "data.cohorts.cohort",
+    "phantom_cohort": "data.synthetic.phantom",
     "predict": "pipelines.predict",
     "pso_svm_cv": "pipelines.flat_cv",
-    "read_scan": "data.read",
+    "read_scan": "data.scans.read",
     "slices_cv": "pipelines.flat_cv",
-    "write_phantom": "data.phantom",
+    "write_phantom": "data.synthetic.phantom",
     "xray_cv": "pipelines.flat_cv",
 }
 __all__ = ["Config", "InputError", *_LAZY]
 
 if TYPE_CHECKING:
-    from ctgcn.data.cohort import open_cohort as open_cohort
-    from ctgcn.data.entry import Cohort as Cohort
-    from ctgcn.data.phantom import phantom_cohort as phantom_cohort
-    from ctgcn.data.phantom import write_phantom as write_phantom
-    from ctgcn.data.read import read_scan as read_scan
-    from ctgcn.data.scan import Scan as Scan
+    from ctgcn.data.cohorts.cohort import open_cohort as open_cohort
+    from ctgcn.data.cohorts.entry import Cohort as Cohort
+    from ctgcn.data.scans.read import read_scan as read_scan
+    from ctgcn.data.scans.scan import Scan as Scan
+    from ctgcn.data.synthetic.phantom import phantom_cohort as phantom_cohort
+    from ctgcn.data.synthetic.phantom import write_phantom as write_phantom
     from ctgcn.pipelines.comparison import Comparison as Comparison
     from ctgcn.pipelines.comparison import compare as compare
     from ctgcn.pipelines.copd_cv import copd_cv as copd_cv

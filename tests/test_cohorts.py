@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctgcn import InputError, open_cohort, phantom_cohort, read_scan, write_phantom
-from ctgcn.data import checks, duplicates, prepare
+from ctgcn.data.cohorts import checks, duplicates, prepare
 from ctgcn.data.names import positive_class, vendor_name
-from ctgcn.data.read import Files
+from ctgcn.data.scans.read import Files
 from tests.writers import (
     anatomy,
     cases_of,

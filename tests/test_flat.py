@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import ctgcn
 from ctgcn import Config, InputError, open_cohort
-from ctgcn.data.images import Picture, as_images, grey
+from ctgcn.data.cohorts.images import Picture, as_images, grey
 from ctgcn.pipelines import blurring, inputs
 from ctgcn.pipelines.plan import make_plan
 from ctgcn.reporting.console import Console

@@ -6,10 +6,10 @@ import pytest
 from scipy import ndimage
 
 import ctgcn
-from ctgcn.data.anatomy import VENDORS
-from ctgcn.data.emphysema import Emphysema
-from ctgcn.data.phantom import Phantom
-from ctgcn.data.scan import ScanError
+from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.synthetic.anatomy import VENDORS
+from ctgcn.data.synthetic.emphysema import Emphysema
+from ctgcn.data.synthetic.phantom import Phantom
 from ctgcn.imaging import morphology, texture
 from ctgcn.imaging.lungs import bounding_box, emphysema_index, litres, lung_mask, require_plausible
 from ctgcn.imaging.scalespace import responses
@@ -308,5 +308,5 @@ def test_the_ground_glass_phantom_keeps_the_voxels_that_stored_runs_hash():
 
 
 def test_a_reader_can_use_these_without_jax():
-    code = "import sys, ctgcn.imaging.texture, ctgcn.data.emphysema; print('jax' in sys.modules)"
+    code = "import sys, ctgcn.imaging.texture, ctgcn.data.synthetic.emphysema; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

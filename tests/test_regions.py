@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 import ctgcn
 from ctgcn import Config, InputError, copd_cv, open_cohort
-from ctgcn.data.emphysema import Emphysema
+from ctgcn.data.synthetic.emphysema import Emphysema
 from ctgcn.graphs.blocks import stack_clusters
 from ctgcn.graphs.laplacian import scaled_laplacian
 from ctgcn.graphs.regions import owners, region_graphs

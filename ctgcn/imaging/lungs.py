@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from ctgcn.data.scan import ScanError, sample
+from ctgcn.data.scans.scan import ScanError, sample
 from ctgcn.imaging.morphology import close, dilate, erode, fill_slices, pieces, slice_hulls
 from ctgcn.imaging.resample import AIR, resize
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ctgcn.data.scan import Scan
+from ctgcn.data.scans.scan import Scan
 from ctgcn.imaging.lungs import emphysema_index
 from ctgcn.imaging.resample import AIR, resize
 from ctgcn.imaging.texture import QUANTILES, RESPONSES, draw_rois, roi_quantiles, roi_slices

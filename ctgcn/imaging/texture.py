@@ -5,7 +5,7 @@ from math import gcd
 
 import numpy as np
 
-from ctgcn.data.scan import ScanError
+from ctgcn.data.scans.scan import ScanError
 from ctgcn.imaging.lungs import Spacing
 from ctgcn.imaging.scalespace import FILTERS, responses
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ctgcn.data.scan import Scan, ScanError
+from ctgcn.data.scans.scan import Scan, ScanError
 from ctgcn.imaging.lungs import bounding_box, lung_mask, require_plausible
 from ctgcn.imaging.resample import from_network_grid, network_input
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from ctgcn.data.cases import Cases
+from ctgcn.data.cohorts.cases import Cases
 from ctgcn.pipelines.plan import Job
 from ctgcn.training.loop import Params
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ctgcn.data.files import AnyPath
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.evaluation.analysis import calls_by_seed, headline
 from ctgcn.evaluation.metrics import Bootstrap, Goal, bootstrap, difference, intervals

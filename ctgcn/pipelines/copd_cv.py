@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import softmax
 
 from ctgcn.config import Config
-from ctgcn.data.cases import Cases
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
-from ctgcn.data.phantom import with_emphysema
-from ctgcn.data.prepare import Preparation
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.prepare import Preparation
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.data.synthetic.phantom import with_emphysema
 from ctgcn.errors import InputError
 from ctgcn.imaging.regions import scan_regions
 from ctgcn.pipelines import study

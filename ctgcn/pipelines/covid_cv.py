@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from ctgcn.config import Config
-from ctgcn.data.cases import Cases
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.pipelines import inputs, study
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Study

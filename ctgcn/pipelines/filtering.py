@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.feature_selection import f_classif
 from sklearn.manifold import TSNE
 
-from ctgcn.data.columns import require_columns
+from ctgcn.data.cohorts.columns import require_columns
 from ctgcn.pipelines.plan import Study
 from ctgcn.reporting import store
 from ctgcn.training import gcn

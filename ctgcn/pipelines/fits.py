@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ctgcn.config import IMAGE
-from ctgcn.data.files import AnyPath
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.pipelines.plan import Job, Study, distinct
 from ctgcn.pipelines.workdir import changed_settings, read_record

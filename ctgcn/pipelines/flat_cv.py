@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from ctgcn.config import Config
-from ctgcn.data.cases import Cases
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
-from ctgcn.data.images import as_images
-from ctgcn.data.phantom import with_flat_phantoms
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.images import as_images
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.data.synthetic.phantom import with_flat_phantoms
 from ctgcn.pipelines import covid_cv, inputs, study
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Study

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ctgcn.data.files import AnyPath
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.pipelines.workdir import claim, digest
 from ctgcn.training import hosts

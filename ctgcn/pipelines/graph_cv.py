@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from ctgcn.config import Config
-from ctgcn.data.cases import Cases
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
-from ctgcn.data.phantom import with_phantom_features
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.data.synthetic.phantom import with_phantom_features
 from ctgcn.errors import InputError
 from ctgcn.pipelines import inputs, study
 from ctgcn.pipelines.model import Model

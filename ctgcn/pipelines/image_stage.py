@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ctgcn.config import IMAGE
-from ctgcn.data.cases import Cases
+from ctgcn.data.cohorts.cases import Cases
 from ctgcn.pipelines import blurring, fits, inputs, linear_stage
 from ctgcn.pipelines.model import Model
 from ctgcn.pipelines.plan import Job, Study, alike, distinct, vendor_epochs

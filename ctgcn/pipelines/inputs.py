@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.config import PAPER_SHAPE, PHANTOM_SHAPE, Config
-from ctgcn.data.cache import Cache
-from ctgcn.data.cases import Cases, read_cases
-from ctgcn.data.entry import Cohort
-from ctgcn.data.images import grey
-from ctgcn.data.prepare import Likeness, Preparation
+from ctgcn.data.cohorts.cache import Cache
+from ctgcn.data.cohorts.cases import Cases, read_cases
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.images import grey
+from ctgcn.data.cohorts.prepare import Likeness, Preparation
 from ctgcn.errors import InputError
 from ctgcn.imaging.view import volume_input
 from ctgcn.reporting.console import Console

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from ctgcn.config import PAPER_SHAPE, Config
-from ctgcn.data import checks
-from ctgcn.data.cases import Cases
-from ctgcn.data.columns import known_columns
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
-from ctgcn.data.images import as_images, is_flat
+from ctgcn.data.cohorts import checks
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.columns import known_columns
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.images import as_images, is_flat
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.evaluation.splits import make_replicas
 from ctgcn.pipelines import inputs

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.config import Config
-from ctgcn.data.columns import find_column, require_columns
+from ctgcn.data.cohorts.columns import find_column, require_columns
 from ctgcn.data.names import folded, known
 from ctgcn.errors import InputError
 

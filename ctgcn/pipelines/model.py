@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.config import Config
-from ctgcn.data.cases import Cases
-from ctgcn.data.duplicates import Fingerprint, matches
-from ctgcn.data.files import AnyPath
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.duplicates import Fingerprint, matches
 from ctgcn.data.names import folded, key
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import links
 from ctgcn.pipelines.inputs import encode

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.config import Config, spell
-from ctgcn.data import checks
-from ctgcn.data.cases import Cases
-from ctgcn.data.columns import known_columns, require_columns
-from ctgcn.data.entry import Cohort
+from ctgcn.data.cohorts import checks
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.columns import known_columns, require_columns
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.prepare import Preparation
 from ctgcn.data.names import positive_class
-from ctgcn.data.prepare import Preparation
 from ctgcn.errors import InputError
 from ctgcn.evaluation.decision import prior
 from ctgcn.evaluation.splits import Replica, make_replicas, shuffled

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ctgcn.config import SALIENCY_MAPS
-from ctgcn.data import checks
-from ctgcn.data.cases import Cases
-from ctgcn.data.cohort import open_cohort
-from ctgcn.data.columns import known_columns
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
-from ctgcn.data.images import as_images
+from ctgcn.data.cohorts import checks
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.cohort import open_cohort
+from ctgcn.data.cohorts.columns import known_columns
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.images import as_images
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import inputs, results
 from ctgcn.pipelines.model import Model, open_model

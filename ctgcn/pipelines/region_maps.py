@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ctgcn.data.cases import Cases
+from ctgcn.data.cohorts.cases import Cases
 from ctgcn.imaging.regions import on_lungs
 from ctgcn.pipelines import saliency
 from ctgcn.pipelines.region_stage import Bags

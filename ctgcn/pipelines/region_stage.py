@@ -10,7 +10,7 @@ import jraph
 import numpy as np
 
 from ctgcn.config import REGION_GCN, REGIONS, Config
-from ctgcn.data.cases import Cases
+from ctgcn.data.cohorts.cases import Cases
 from ctgcn.graphs.regions import region_graphs
 from ctgcn.imaging import texture
 from ctgcn.pipelines.model import Model

@@ -10,9 +10,9 @@ from isal import igzip
 from PIL import Image
 from scipy import ndimage
 
-from ctgcn.data.cases import Cases
-from ctgcn.data.images import grey
-from ctgcn.data.scan import Scan, as_stored
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.images import grey
+from ctgcn.data.scans.scan import Scan, as_stored
 from ctgcn.imaging.resample import resize
 from ctgcn.imaging.view import on_scan
 from ctgcn.pipelines.model import Model

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctgcn.data.cases import Cases
-from ctgcn.data.columns import acquisition_fields, require_columns, strata
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.columns import acquisition_fields, require_columns, strata
 from ctgcn.evaluation.analysis import MODELS, analyse, by_patient, first_of, patient_metrics
 from ctgcn.evaluation.baseline import interpret, metadata_scores, screen
 from ctgcn.evaluation.metrics import Goal

@@ -7,8 +7,8 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from ctgcn.config import Config
-from ctgcn.data.entry import Cohort
-from ctgcn.data.files import AnyPath
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.scans.files import AnyPath
 from ctgcn.pipelines import fits, results
 from ctgcn.pipelines.following import claim_together, copy_from_leader
 from ctgcn.pipelines.model import write_index

@@ -18,8 +18,8 @@ import pandas as pd
 
 from ctgcn import __version__
 from ctgcn.config import Config, spell
-from ctgcn.data.cases import Cases
-from ctgcn.data.files import AnyPath, mark_own
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.scans.files import AnyPath, mark_own
 from ctgcn.errors import InputError
 from ctgcn.presets import EXPERIMENTS, completed, with_earlier_defaults
 from ctgcn.reporting import store

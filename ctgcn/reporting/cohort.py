@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctgcn.data import checks
-from ctgcn.data.cases import Cases
-from ctgcn.data.entry import NOT_PICKED
+from ctgcn.data.cohorts import checks
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.entry import NOT_PICKED
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console, Rows
 

@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 from matplotlib.figure import Figure
 
-from ctgcn.data.prepare import middle_slice
+from ctgcn.data.cohorts.prepare import middle_slice
 from ctgcn.reporting.canvas import short
 
 GAP = 0.05

@@ -240,9 +240,9 @@ def ctgcn_read(path: str, scans: int) -> Work:
     import tempfile
     from pathlib import Path
 
-    from ctgcn.data.cases import read_cases
-    from ctgcn.data.entry import Cohort, Entry
-    from ctgcn.data.read import Files
+    from ctgcn.data.cohorts.cases import read_cases
+    from ctgcn.data.cohorts.entry import Cohort, Entry
+    from ctgcn.data.scans.read import Files
     from ctgcn.pipelines.inputs import volumes
 
     # Each entry spells the path another way, or all but the first would come from the cache.

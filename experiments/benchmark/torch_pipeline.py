@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from ctgcn import cli
-from ctgcn.data.images import as_images
+from ctgcn.data.cohorts.images import as_images
 from ctgcn.pipelines import blurring, inputs, results, study
 from ctgcn.pipelines.plan import Job, Study, vendor_epochs
 from ctgcn.reporting.console import Console

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ctgcn.data.discover import Found
-from ctgcn.data.entry import Entry
-from ctgcn.data.manifest import Row
+from ctgcn.data.cohorts.discover import Found
+from ctgcn.data.cohorts.entry import Entry
 from ctgcn.data.names import key, known
-from ctgcn.data.scan import ScanError
+from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.tables.manifest import Row
 
 
 class Index:

@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 from isal import igzip
 
-from ctgcn.data.scan import LPS_TO_RAS, Scan, ScanError, require_size
+from ctgcn.data.scans.scan import LPS_TO_RAS, Scan, ScanError, require_size
 
 BLOCK = 2**20
 MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's unit code: metres and microns

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from pydicom.pixels import apply_color_lut, pixel_array
 
-from ctgcn.data import files
-from ctgcn.data.formats import dicom, dicom_files, pictures
-from ctgcn.data.scan import Scan, ScanError
+from ctgcn.data.scans import files
+from ctgcn.data.scans.formats import dicom, dicom_files, pictures
+from ctgcn.data.scans.scan import Scan, ScanError
 
 # A lung window: from air to soft tissue.
 WINDOW = (-1000, 150)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ctgcn.data.entry import Entry
-from ctgcn.data.manifest import SYNONYMS, Row
+from ctgcn.data.cohorts.entry import Entry
+from ctgcn.data.cohorts.prepare import Summary
 from ctgcn.data.names import folded, key
-from ctgcn.data.numbers import is_number, to_numbers
-from ctgcn.data.prepare import Summary
-from ctgcn.data.scan import ScanError
-from ctgcn.data.table import MOST_FEATURE_BYTES, Table, read_table
+from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.tables.manifest import SYNONYMS, Row
+from ctgcn.data.tables.numbers import is_number, to_numbers
+from ctgcn.data.tables.table import MOST_FEATURE_BYTES, Table, read_table
 from ctgcn.errors import InputError
 
 MOST_VALUES = 2**30

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ctgcn.data.duplicates import equal_pairs
+from ctgcn.data.cohorts.duplicates import equal_pairs
 from ctgcn.data.names import key, one_spelling
 
 MOST_SCANS_OF_ONE = 50

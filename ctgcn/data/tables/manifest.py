@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctgcn.data.entry import Entry, Source
+from ctgcn.data.cohorts.entry import Entry, Source
 from ctgcn.data.names import class_name, key, known, tidy, vendor_name
-from ctgcn.data.read import Files
-from ctgcn.data.scan import ScanError
-from ctgcn.data.table import Table, read_table
+from ctgcn.data.scans.read import Files
+from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.tables.table import Table, read_table
 from ctgcn.errors import InputError
 
 # Compared without case, spaces or punctuation. A role's own name beats its synonyms.

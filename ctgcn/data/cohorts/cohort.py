@@ -6,14 +6,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ctgcn.data import files
-from ctgcn.data.cache import Cache
-from ctgcn.data.discover import Found, find_scans
-from ctgcn.data.entry import NOT_PICKED, Cohort, Entry
-from ctgcn.data.features import feature_entries
-from ctgcn.data.files import AnyPath
-from ctgcn.data.join import join
-from ctgcn.data.manifest import (
+from ctgcn.data.cohorts.cache import Cache
+from ctgcn.data.cohorts.discover import Found, find_scans
+from ctgcn.data.cohorts.entry import NOT_PICKED, Cohort, Entry
+from ctgcn.data.cohorts.join import join
+from ctgcn.data.names import class_name
+from ctgcn.data.scans import files
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.data.scans.read import Files
+from ctgcn.data.tables.features import feature_entries
+from ctgcn.data.tables.manifest import (
     LABEL,
     SCAN,
     SYNONYMS,
@@ -22,10 +24,8 @@ from ctgcn.data.manifest import (
     path_entries,
     read_roles,
 )
-from ctgcn.data.names import class_name
-from ctgcn.data.read import Files
-from ctgcn.data.region_table import looks_like_regions, region_entries
-from ctgcn.data.table import MOST_BYTES, MOST_FEATURE_BYTES
+from ctgcn.data.tables.region_table import looks_like_regions, region_entries
+from ctgcn.data.tables.table import MOST_BYTES, MOST_FEATURE_BYTES
 from ctgcn.errors import InputError
 
 MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
-from ctgcn.data.cache import Cache, Record
-from ctgcn.data.duplicates import Fingerprint, digest, fingerprint
-from ctgcn.data.entry import Source
-from ctgcn.data.scan import Scan, ScanError, sample
+from ctgcn.data.cohorts.cache import Cache, Record
+from ctgcn.data.cohorts.duplicates import Fingerprint, digest, fingerprint
+from ctgcn.data.cohorts.entry import Source
+from ctgcn.data.scans.scan import Scan, ScanError, sample
 from ctgcn.errors import InputError
 
 # Each worker holds a scan, so memory sets this limit.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ctgcn.data.cases import Cases
-from ctgcn.data.manifest import PERSONAL, SYNONYMS
+from ctgcn.data.cohorts.cases import Cases
 from ctgcn.data.names import folded, key, known
+from ctgcn.data.tables.manifest import PERSONAL, SYNONYMS
 from ctgcn.errors import InputError
 
 SEXES = {"m": "male", "man": "male", "f": "female", "w": "female", "woman": "female"}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from ctgcn.data.formats.dicom_files import Frame
 from ctgcn.data.names import identifier, key
-from ctgcn.data.scan import ScanError
+from ctgcn.data.scans.formats.dicom_files import Frame
+from ctgcn.data.scans.scan import ScanError
 
 Series = list[Frame]
 GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2}

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy import ndimage
 
-from ctgcn.data.scan import Scan, standardise
+from ctgcn.data.scans.scan import Scan, standardise
 
 # Each vendor's kernel (positive sharpens, negative smooths), noise and offset, in HU.
 VENDORS = {

@@ -14,12 +14,12 @@ import pydicom
 from natsort import natsorted
 from PIL import Image
 
-from ctgcn.data import files
-from ctgcn.data.entry import Cohort, Entry, Source
-from ctgcn.data.formats import dicom_files
-from ctgcn.data.formats.images import as_image, read_image
-from ctgcn.data.read import Files, guarded
-from ctgcn.data.scan import Scan, ScanError
+from ctgcn.data.cohorts.entry import Cohort, Entry, Source
+from ctgcn.data.scans import files
+from ctgcn.data.scans.formats import dicom_files
+from ctgcn.data.scans.formats.images import as_image, read_image
+from ctgcn.data.scans.read import Files, guarded
+from ctgcn.data.scans.scan import Scan, ScanError
 
 SLICES = 8
 LEAST_SERIES = 8

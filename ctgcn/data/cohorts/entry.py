@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ctgcn.data.scan import Scan, ScanError
+from ctgcn.data.scans.scan import Scan, ScanError
 
 NOT_PICKED = "its class was not picked"
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ctgcn.data.formats.dicom_files import Frame, read_pixels
-from ctgcn.data.formats.dicom_series import choose_series
 from ctgcn.data.names import identifier, vendor_name
-from ctgcn.data.scan import LOWEST_HU, LPS_TO_RAS, Scan, ScanError, require_size
+from ctgcn.data.scans.formats.dicom_files import Frame, read_pixels
+from ctgcn.data.scans.formats.dicom_series import choose_series
+from ctgcn.data.scans.scan import LOWEST_HU, LPS_TO_RAS, Scan, ScanError, require_size
 
 ACQUISITION = {
     "slice_thickness": "SliceThickness",

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ctgcn.data import files
-from ctgcn.data.files import AnyPath
-from ctgcn.data.formats import dicom, dicom_files, pictures, volumes
-from ctgcn.data.scan import Scan, ScanError, standardise
+from ctgcn.data.scans import files
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.data.scans.formats import dicom, dicom_files, pictures, volumes
+from ctgcn.data.scans.scan import Scan, ScanError, standardise
 
 
 @contextmanager

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ctgcn.data.entry import Entry
-from ctgcn.data.features import NO_SCAN, is_bookkeeping, passed_over
-from ctgcn.data.manifest import PERSONAL, Row
+from ctgcn.data.cohorts.entry import Entry
 from ctgcn.data.names import class_name, folded, key, known
-from ctgcn.data.numbers import to_numbers
-from ctgcn.data.table import Table
+from ctgcn.data.tables.features import NO_SCAN, is_bookkeeping, passed_over
+from ctgcn.data.tables.manifest import PERSONAL, Row
+from ctgcn.data.tables.numbers import to_numbers
+from ctgcn.data.tables.table import Table
 from ctgcn.errors import InputError
 
 PLACE = ("roix", "roiy", "roiz")

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from ctgcn.data.cache import Cache
-from ctgcn.data.duplicates import Fingerprint, equal_pairs, find_duplicates
-from ctgcn.data.entry import Cohort, Entry, Source
-from ctgcn.data.features import feature_summary
-from ctgcn.data.identity import identify, without_placeholders
+from ctgcn.data.cohorts.cache import Cache
+from ctgcn.data.cohorts.duplicates import Fingerprint, equal_pairs, find_duplicates
+from ctgcn.data.cohorts.entry import Cohort, Entry, Source
+from ctgcn.data.cohorts.identity import identify, without_placeholders
+from ctgcn.data.cohorts.prepare import Preparation, Summary, prepare, prepare_all
 from ctgcn.data.names import one_spelling
-from ctgcn.data.prepare import Preparation, Summary, prepare, prepare_all
-from ctgcn.data.scan import Scan, ScanError
+from ctgcn.data.scans.scan import Scan, ScanError
+from ctgcn.data.tables.features import feature_summary
 from ctgcn.errors import InputError
 
 

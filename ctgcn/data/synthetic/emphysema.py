@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
-from ctgcn.data.anatomy import Chest, Synthetic, scanned
-from ctgcn.data.scan import Scan
+from ctgcn.data.scans.scan import Scan
+from ctgcn.data.synthetic.anatomy import Chest, Synthetic, scanned
 
 SHAPE, SPACING = (96, 96, 64), (3.5, 3.5, 4.5)
 # Keeps a patient from having the build of the ground-glass phantom with the same number.

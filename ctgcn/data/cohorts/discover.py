@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import pydicom
 
-from ctgcn.data import files
-from ctgcn.data.cache import Cache
-from ctgcn.data.formats import volumes
-from ctgcn.data.formats.dicom_files import as_text, holds_no_image, is_dicom, is_remnant
+from ctgcn.data.cohorts.cache import Cache
 from ctgcn.data.names import identifier, known
-from ctgcn.data.read import Files
+from ctgcn.data.scans import files
+from ctgcn.data.scans.formats import volumes
+from ctgcn.data.scans.formats.dicom_files import as_text, holds_no_image, is_dicom, is_remnant
+from ctgcn.data.scans.read import Files
 
 
 class Header(NamedTuple):

@@ -16,7 +16,7 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import pixel_array
 
 from ctgcn.data.names import tidy
-from ctgcn.data.scan import LOWEST_HU, ScanError, require_size
+from ctgcn.data.scans.scan import LOWEST_HU, ScanError, require_size
 
 # Blank and non-conformant values are the rule in published cohorts.
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE

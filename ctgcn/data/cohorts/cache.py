@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from ctgcn.data.files import mark_own
+from ctgcn.data.scans.files import mark_own
 from ctgcn.errors import InputError
 
 # Facts that JSON can hold, and named arrays.
@@ -24,7 +24,7 @@ Record = tuple[Any, dict[str, np.ndarray]]
 @cache
 def _code_version() -> bytes:
     """Changes with the readers and the resampling, so the cache never hides a fix to them."""
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parents[2]
     sources = sorted(
         file for part in ("data", "imaging") for file in (package / part).rglob("*.py")
     )

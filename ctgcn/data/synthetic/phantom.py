@@ -9,12 +9,12 @@ import nibabel as nib
 import numpy as np
 
 from ctgcn.config import PHANTOM_PATIENTS
-from ctgcn.data.anatomy import VENDORS, Chest, Synthetic, inside, scanned
-from ctgcn.data.emphysema import Emphysema
-from ctgcn.data.entry import Cohort, Entry
-from ctgcn.data.files import AnyPath
-from ctgcn.data.formats.images import as_image
-from ctgcn.data.scan import Scan
+from ctgcn.data.cohorts.entry import Cohort, Entry
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.data.scans.formats.images import as_image
+from ctgcn.data.scans.scan import Scan
+from ctgcn.data.synthetic.anatomy import VENDORS, Chest, Synthetic, inside, scanned
+from ctgcn.data.synthetic.emphysema import Emphysema
 from ctgcn.errors import InputError
 
 SHAPE, SPACING = (64, 64, 32), (5.5, 5.5, 9.0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ctgcn.data.cases import Cases
+from ctgcn.data.cohorts.cases import Cases
 from ctgcn.errors import InputError, listing
 
 MOST_CLASSES = 100

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctgcn.data.table import Row
+from ctgcn.data.tables.table import Row
 from ctgcn.errors import InputError, listing
 
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

@@ -9,7 +9,7 @@ import numpy as np
 from natsort import natsorted
 from PIL import Image, ImageOps, ImageSequence
 
-from ctgcn.data.scan import Scan, ScanError, require_size
+from ctgcn.data.scans.scan import Scan, ScanError, require_size
 
 # As a radiologist views them: columns run to the patient's left, rows back, slices to the feet.
 AS_VIEWED = np.diag([-1.0, -1.0, -1.0, 1.0])

@@ -1,0 +1,1 @@
+"""Lists a cohort's scans, says whose they are, and prepares them."""

@@ -1,0 +1,1 @@
+"""Reads one scan or image, in any format."""

@@ -1,0 +1,1 @@
+"""Generated chests, for trying the program and for tests."""

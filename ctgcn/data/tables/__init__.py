@@ -1,0 +1,1 @@
+"""Reads manifests, label sheets and tables of features."""
