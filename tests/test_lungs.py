@@ -308,5 +308,6 @@ def test_the_ground_glass_phantom_keeps_the_voxels_that_stored_runs_hash():
 
 
 def test_a_reader_can_use_these_without_jax():
-    code = "import sys, ctgcn.imaging.texture, ctgcn.data.synthetic.emphysema; print('jax' in sys.modules)"
+    modules = "ctgcn.imaging.texture, ctgcn.data.synthetic.emphysema"
+    code = f"import sys, {modules}; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
