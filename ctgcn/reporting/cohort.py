@@ -9,6 +9,7 @@ import pandas as pd
 
 from ctgcn.data.cohorts import checks
 from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.columns import real_spacing
 from ctgcn.data.cohorts.entry import NOT_PICKED
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console, Rows
@@ -22,8 +23,10 @@ def _counts(table: pd.DataFrame) -> Rows:
 
 
 def _geometry(table: pd.DataFrame) -> Rows:
-    shape, spacing = np.array(list(table["shape"])), np.array(list(table.spacing))
-    measures = {"voxels": shape, "spacing (mm)": spacing, "extent (mm)": shape * spacing}
+    shape, spacing = np.array(list(table["shape"])), real_spacing(table)
+    measures, known = {"voxels": shape}, table.has_spacing.to_numpy(bool)
+    if known.any():
+        measures |= {"spacing (mm)": spacing[known], "extent (mm)": (shape * spacing)[known]}
     if (shape[:, 2] == 1).all():  # 2D images have no spacing here
         measures = {"pixels": shape[:, :2]}
     rows = [
@@ -84,6 +87,8 @@ def save(cases: Cases, summary: dict[str, Any], workdir: Path) -> None:
     scans = table.reindex(columns=columns)
     for name in ("shape", "spacing") if "spacing" in table else ():
         scans[name] = [" x ".join(f"{v:g}" for v in values) for values in table[name]]
+    if "spacing" in table:
+        scans["spacing"] = scans.spacing.where(table.has_spacing.astype(bool), "")
     if len(table):
         originals = {copy: table.id.iloc[first] for first, copy in reversed(cases.duplicates)}
         scans["duplicate_of"] = [originals.get(row, "") for row in range(len(table))]

@@ -28,11 +28,16 @@ def _sex(text: str) -> str:
     return SEXES.get(folded(text), folded(known(text)))
 
 
+def real_spacing(table: pd.DataFrame) -> np.ndarray:
+    """(scans, 3) in millimetres; NaN for a scan whose file gives no spacing."""
+    return np.where(table.has_spacing.to_numpy(bool)[:, None], list(table.spacing), np.nan)
+
+
 def _acquired(table: pd.DataFrame) -> pd.DataFrame:
     found = table[["vendor", "hospital"]].join(pd.DataFrame(list(table.acquisition), table.index))
     if "spacing" not in table:
         return found
-    shape, spacing = np.array(list(table["shape"])), np.array(list(table.spacing))
+    shape, spacing = np.array(list(table["shape"])), real_spacing(table)
     extent = (shape * spacing).round(1)
     return found.assign(
         hounsfield=table.hounsfield,

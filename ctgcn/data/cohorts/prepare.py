@@ -69,6 +69,7 @@ def prepare(source: Source, preparation: Preparation) -> Record:
         "hounsfield": scan.hounsfield,
         "shape": scan.voxels.shape,
         "spacing": scan.spacing.round(4).tolist(),
+        "has_spacing": scan.has_spacing,
         "axes": (scan.affine[:3, :3].round(3) + 0).tolist(),  # adding zero turns -0.0 into 0.0
         "acquisition": dict(scan.acquisition),
         "notes": scan.notes,

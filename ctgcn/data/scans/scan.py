@@ -34,6 +34,8 @@ class Scan:
         voxels: axes running towards the patient's right, front and head (RAS+).
         affine: voxel indices to RAS millimetres. A tilted gantry shows as a shear.
         hounsfield: whether the values are Hounsfield units.
+        has_spacing: whether the affine's millimetres are real. Pictures, arrays and placeholder
+            affines have none, and are given 1 mm.
         patient: the header's id, never the name.
         acquisition: slice thickness, kernel and the like, and the patient's sex and age.
         notes: what was chosen or assumed in reading it.
@@ -52,6 +54,7 @@ class Scan:
     notes: tuple[str, ...] = ()
     turn: tuple[tuple[int, ...], ...] = ((0, 1), (1, 1), (2, 1))
     mask: Callable[[], "Scan"] | None = None
+    has_spacing: bool = True
 
     @property
     def spacing(self) -> np.ndarray:

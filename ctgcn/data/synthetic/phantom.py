@@ -135,7 +135,7 @@ class FlatPhantom:
     def read(self) -> Scan:
         voxels = self.chest.read().voxels[::-1, ::-1, ::-1]
         pixels = voxels.mean(1).repeat(2, 1) if self.radiograph else voxels[:, :, 14:24].mean(2)
-        return Scan(as_image(pixels.T, hounsfield=False), np.eye(4))
+        return Scan(as_image(pixels.T, hounsfield=False), np.eye(4), has_spacing=False)
 
 
 def with_flat_phantoms(cohort: Cohort, radiographs: bool) -> Cohort:

@@ -38,11 +38,16 @@ def _read_dicom(file: str) -> Scan:
     )
     grey = as_image(pixels, hounsfield)
     return Scan(
-        255 - grey if kind == "MONOCHROME1" and not hounsfield else grey, np.eye(4), **facts
+        255 - grey if kind == "MONOCHROME1" and not hounsfield else grey,
+        np.eye(4),
+        has_spacing=False,
+        **facts,
     )
 
 
 def read_image(file: Path) -> Scan:
     if not files.is_picture(str(file)):
         return _read_dicom(str(file))
-    return Scan(as_image(next(pictures.pages(file, 1)), hounsfield=False), np.eye(4))
+    return Scan(
+        as_image(next(pictures.pages(file, 1)), hounsfield=False), np.eye(4), has_spacing=False
+    )

@@ -55,4 +55,4 @@ def read_pictures(files: Sequence[Path]) -> Scan:
                 detail = f"{file.name} is unlike {files[0].name}"
                 raise ScanError("the slices differ in size or bit depth", detail)
             slices.append(page)
-    return Scan(np.stack(slices).T, AS_VIEWED, notes=_skipped_numbers(files))
+    return Scan(np.stack(slices).T, AS_VIEWED, notes=_skipped_numbers(files), has_spacing=False)

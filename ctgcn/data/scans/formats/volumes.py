@@ -24,6 +24,15 @@ def _three_axes(shape: Sequence[int]) -> tuple[int, ...]:
     return (*shape, 1, 1)[:3]
 
 
+def _scan(voxels: np.ndarray, affine: np.ndarray, notes: tuple[str, ...] = ()) -> Scan:
+    """Programs that save a bare array write steps of exactly 1 mm from an origin at zero."""
+    steps = np.abs(affine[:3, :3])
+    if np.isin(steps, (0, 1)).all() and not affine[:3, 3].any():
+        note = "the affine is a placeholder, so the spacing is unknown and the orientation assumed"
+        return Scan(voxels, affine, notes=(*notes, note), has_spacing=False)
+    return Scan(voxels, affine, notes=notes)
+
+
 def _stored_voxels(path: Path, proxy: Any) -> np.ndarray:
     """Inflates straight into the array with ISA-L, in half the time that nibabel takes."""
     stored = np.empty(prod(proxy.shape), proxy.dtype)
@@ -48,7 +57,9 @@ def read_nifti(path: Path) -> Scan:
     placed = header["sform_code"] or header["qform_code"]
     notes = () if placed else ("the header gives no orientation; LAS was assumed",)
     affine = np.diag([unit, unit, unit, 1]) @ image.affine
-    return Scan(voxels.reshape(shape, order="F"), affine, notes=notes)
+    if not placed and set(header["pixdim"][1:4]) == {1}:
+        affine[:3, 3] = 0  # nibabel centres a volume that has no place
+    return _scan(voxels.reshape(shape, order="F"), affine, notes)
 
 
 def read_itk(path: Path) -> Scan:
@@ -63,7 +74,7 @@ def read_itk(path: Path) -> Scan:
     rank, affine = min(image.GetDimension(), 3), np.eye(4)
     axes = np.reshape(image.GetDirection(), (image.GetDimension(), -1)) * image.GetSpacing()
     affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], image.GetOrigin()[:rank]
-    return Scan(SimpleITK.GetArrayFromImage(image).reshape(shape[::-1]).T, LPS_TO_RAS @ affine)
+    return _scan(SimpleITK.GetArrayFromImage(image).reshape(shape[::-1]).T, LPS_TO_RAS @ affine)
 
 
 def data_files(path: Path) -> list[Path]:
