@@ -37,10 +37,11 @@ def _cohort_options(values: flags.FlagValues) -> dict[str, Any]:
 
 def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
     if values.data is not None:
-        if values.experiment == "graph_cv" and values.features is None:
-            raise InputError("graph_cv needs --features: a .npy file or a table.")
+        options = _cohort_options(values)
+        if values.experiment == "graph_cv":
+            options["features"] = values.features or values.data
         regions = None if values.experiment == "inspect" else values.experiment == "copd_cv"
-        return ctgcn.open_cohort(values.data, regions=regions, **_cohort_options(values))
+        return ctgcn.open_cohort(values.data, regions=regions, **options)
     for name in ("scans", "columns", "classes", "series", "features"):
         if values[name].present:
             raise InputError(f"--{name} needs --data.")

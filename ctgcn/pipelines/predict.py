@@ -37,12 +37,8 @@ def _cohort(model: Model, data: Cohort | AnyPath, options: dict[str, Any]) -> Co
     if model.config.methods == ("metadata",) or (regions and "gcn" not in model.config.methods):
         methods = ",".join(model.config.methods)
         raise InputError(f"{model.folder} holds no network: it was run with --methods={methods}.")
-    if model.index["experiment"] == "graph_cv" and not (
-        isinstance(data, Cohort) or options.get("features")
-    ):
-        raise InputError(
-            "This model takes features: give a manifest as --data, and --features=FILE."
-        )
+    if model.index["experiment"] == "graph_cv":
+        options = options | {"features": options.get("features") or data}
     options = options | {
         "known_classes": model.classes,
         "regions": regions and bool(model.index["features"]),

@@ -24,7 +24,7 @@ from ctgcn.data.tables.manifest import (
     path_entries,
     read_roles,
 )
-from ctgcn.data.tables.region_table import looks_like_regions, region_entries
+from ctgcn.data.tables.region_table import SHEET_COLUMNS, looks_like_regions, region_entries
 from ctgcn.data.tables.table import MOST_BYTES, MOST_FEATURE_BYTES
 from ctgcn.errors import InputError
 
@@ -126,8 +126,13 @@ def _from_manifest(
         entries, names, notes = region_entries(path, table, roles)
         return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
     rows, base = manifest_rows(table, roles), scans or path.parent
+    if pathless and len(table.header) - len(roles) > SHEET_COLUMNS:
+        features = path
     if features:
         entries, names, notes = feature_entries(features, rows, columns)
+        if features.samefile(path):
+            rest = entries[0].columns.keys() - set(names)
+            entries = [replace(e, columns={n: e.columns[n] for n in sorted(rest)}) for e in entries]
         return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
     if "path" in rows[0].cells:
         return Cohort(name, tuple(path_entries(rows, base, series)), synthetic)

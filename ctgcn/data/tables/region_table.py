@@ -29,8 +29,7 @@ SHEET_COLUMNS, SHEET_ROWS = 100, 2
 
 def looks_like_regions(table: Table, roles: Mapping[str, int]) -> bool:
     patients = {cells[roles["patient"]] for _, cells in table.rows}
-    others = len(table.header) - len(roles)
-    return others > SHEET_COLUMNS or (others > 0 and len(table.rows) >= SHEET_ROWS * len(patients))
+    return len(table.header) > len(roles) and len(table.rows) >= SHEET_ROWS * len(patients)
 
 
 def region_entries(
