@@ -87,7 +87,7 @@ def test_the_saved_model_reproduces_the_predictions(result, folder, rows, tmp_pa
     assert saved["scans"]["patient"][0] == model.salted(rows[0]["patient"], saved["salt"])
     volumes = inputs.load(cases_of(open_cohort(folder)))
     views = np.concatenate([np.flip(volumes, axes) for axes in [(), (1, 2), (1, 3), (2, 3)]])
-    answers = Cnn3d(TINY_CONFIG.widths, 2, "native", compact=True).apply(replica["cnn"], views)
+    answers = Cnn3d(TINY_CONFIG.widths, 2, compact=True).apply(replica["cnn"], views)
     logits, features = (
         np.reshape(np.asarray(part), (4, len(volumes), -1)).mean(0) for part in answers
     )

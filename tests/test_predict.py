@@ -143,7 +143,7 @@ def test_saliency_is_the_gradient_of_the_log_odds(study):
     params = [replica["cnn"] for replica in ctgcn.load_model(study.workdir)["replicas"].values()]
     volume, network = (
         np.random.default_rng(0).standard_normal((8, 8, 4), "f"),
-        Cnn3d((6, 8), 2, "native", compact=True),
+        Cnn3d((6, 8), 2, compact=True),
     )
     odds = jax.jit(jax.grad(lambda x, p: network.apply(p, x[None])[0][0] @ np.float32([0.5, -0.5])))
     directions = [p["params"]["head"]["kernel"] @ [0.5, -0.5] for p in params]

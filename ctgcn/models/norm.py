@@ -4,35 +4,40 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array, lax
 
-from ctgcn.models import BATCH_MEMORY
-
-MOMENTUM = 1 - BATCH_MEMORY
-
 
 class BatchNorm(nn.Module):
-    """PyTorch's batch normalisation, with the variables of `flax.linen.BatchNorm`.
+    """PyTorch's batch normalisation, with the variable names of `flax.linen.BatchNorm`.
+
+        y = scale * (x - mean) / sqrt(var + epsilon) + bias
 
     It is applied as one gain and one shift, so the gradient needs no centred copy of the input.
+    Training uses the batch's statistics for each channel, and scoring their running averages.
+
+    Args:
+        epsilon: added to the variance.
+        momentum: the share of the running averages that each step keeps, as in Flax. As in
+            PyTorch, the variance that is averaged is the unbiased one.
     """
 
     epsilon: float = 1e-5
+    momentum: float = 0.9
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
         shape = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, shape)
         bias = self.param("bias", nn.initializers.zeros, shape)
-        kept_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
-        kept_var = self.variable("batch_stats", "var", jnp.ones, shape)
-        mean, var = kept_mean.value, kept_var.value
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
+        running_var = self.variable("batch_stats", "var", jnp.ones, shape)
+        mean, var = running_mean.value, running_var.value
         if train:
             rows = x.reshape(-1, *shape).astype(mean.dtype)
             mean = rows.mean(0)
             var = jnp.maximum((rows * rows).mean(0) - mean * mean, 0)
             if not self.is_initializing():
                 unbiased = var * (len(rows) / max(len(rows) - 1, 1))
-                kept_mean.value = (1 - MOMENTUM) * kept_mean.value + MOMENTUM * mean
-                kept_var.value = (1 - MOMENTUM) * kept_var.value + MOMENTUM * unbiased
+                for running, new in ((running_mean, mean), (running_var, unbiased)):
+                    running.value = self.momentum * running.value + (1 - self.momentum) * new
         gain = scale * lax.rsqrt(var + self.epsilon)
         y = x * jnp.broadcast_to(gain, x.shape) + jnp.broadcast_to(bias - mean * gain, x.shape)
         return y.astype(x.dtype)  # the statistics stay float32 when the network does not

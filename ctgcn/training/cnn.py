@@ -15,8 +15,9 @@ from jax import Array, lax
 from scipy.special import softmax
 
 from ctgcn.config import Config
-from ctgcn.models import BATCH_MEMORY
 from ctgcn.models.choice import image_network
+from ctgcn.models.conv import fast_convolutions
+from ctgcn.models.norm import BatchNorm
 from ctgcn.training import devices, loop
 from ctgcn.training.augmentation import augment, mirrored_views
 from ctgcn.training.feed import Batches, Feed
@@ -79,7 +80,8 @@ def draw_batches(task: Task, steps: range, size: int) -> tuple[np.ndarray, np.nd
 def forward(network: nn.Module, config: Config, params: Params, images: Array, **how: Any) -> Any:
     """`network.apply` in the config's precision. Weights and results stay float32."""
     low, images = jax.tree.map(lambda a: a.astype(config.precision), (params["params"], images))
-    result = network.apply(params | {"params": low}, images, **how)
+    with fast_convolutions(config.conv):
+        result = network.apply(params | {"params": low}, images, **how)
     return jax.tree.map(lambda a: a.astype(jnp.float32), result)
 
 
@@ -109,7 +111,8 @@ def advance(
 
 def initial(network: nn.Module, shape: Sequence[int], key: Array) -> Params:
     """Random weights, which do not depend on how convolutions are computed."""
-    return network.clone(method="native").init(jax.random.split(key, 3)[0], jnp.zeros((1, *shape)))
+    with fast_convolutions("native"):
+        return network.init(jax.random.split(key, 3)[0], jnp.zeros((1, *shape)))
 
 
 def embed(
@@ -134,7 +137,7 @@ def _own_statistics(state: State, start: Params) -> Params:
     """Running batch statistics without what a short fit has left of their start."""
     if "batch_stats" not in start or not state.step:
         return state.params
-    left = np.float32(BATCH_MEMORY**state.step)
+    left = np.float32(BatchNorm.momentum**state.step)
 
     def own(path: Any, last: np.ndarray, first: np.ndarray) -> np.ndarray:
         return np.maximum(

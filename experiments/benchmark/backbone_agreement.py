@@ -11,18 +11,19 @@ import torch
 from PIL import Image
 
 from ctgcn.errors import InputError
-from ctgcn.models.backbones import BACKBONES, backbone
+from ctgcn.models.backbones import BACKBONES, Backbone
+from ctgcn.models.conv import fast_convolutions
 from ctgcn.training.pretrained import load_pretrained
 
 TOLERANCE = 1e-3
 
 
-def logit_error(name: str, files: Sequence[Path], method: str) -> float:
+def logit_error(name: str, files: Sequence[Path]) -> float:
     """The largest absolute difference. timm loads its own weights and normalisation."""
     height, width = BACKBONES[name].size
     pictures = [Image.open(file).convert("RGB").resize((width, height)) for file in files]
     images = np.array(pictures, np.float32) / 255
-    network = backbone(name, 1000, method)
+    network = Backbone(name, 1000)
     shapes = jax.eval_shape(network.init, jax.random.PRNGKey(0), images)
     logits, _ = jax.jit(network.apply)(load_pretrained(name, "imagenet", shapes), images)
 
@@ -43,8 +44,8 @@ def main() -> None:
     errors = []
     for name in arguments.backbones:
         try:
-            with jax.default_matmul_precision("highest"):
-                errors.append(logit_error(name, arguments.images, arguments.conv))
+            with jax.default_matmul_precision("highest"), fast_convolutions(arguments.conv):
+                errors.append(logit_error(name, arguments.images))
             print(f"{name}: largest logit error {errors[-1]:.1e}", flush=True)
         except InputError as error:
             print(f"{name}: not compared. {error}", flush=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
-from jax import Array
+from jaxtyping import Array, ArrayLike, Float
 
 from ctgcn.errors import InputError
 from ctgcn.models.backbones import densenet, googlenet, inception, light, mobilenet, resnet, vgg
@@ -20,7 +21,7 @@ CENTRED: Colours = ((0.5,) * 3, (0.5,) * 3)
 
 class Architecture(NamedTuple):
     trunk: Callable[[Layers, Array], Array]
-    minimum: int  # the shortest side that it takes
+    min_side: int  # of the images that it takes, in pixels
     hub: str | None = None  # the repository of its ImageNet weights
     size: tuple[int, int] = (224, 224)  # the usual height and width
     colours: Colours | None = IMAGENET  # None: not an ImageNet network
@@ -51,33 +52,43 @@ def architecture(name: str) -> Architecture:
 
 
 class Backbone(nn.Module):
-    """Images in 0..1, grey or RGB, to logits and the features that the head reads."""
+    """A 2D network and a linear head, for grey or RGB images with values from 0 to 1.
+
+    The ImageNet networks first standardise the colours as their published weights expect.
+
+    Args:
+        kind: a name in `BACKBONES`, such as "light2" or "resnet50".
+        outputs: the number of classes.
+
+    Returns:
+        When called on images, the logits and the features that the head reads.
+
+    Example:
+        >>> import jax
+        >>> network, images = Backbone("light2", outputs=2), jnp.ones((3, 40, 80, 1))
+        >>> logits, features = network.apply(network.init(jax.random.key(0), images), images)
+        >>> logits.shape, features.shape
+        ((3, 2), (3, 64))
+    """
 
     kind: str
     outputs: int
-    method: str = "auto"
 
     @nn.compact
     def __call__(
-        self, images: Annotated[Array, "batch height width channels"], train: bool = False
-    ) -> tuple[Annotated[Array, "batch outputs"], Annotated[Array, "batch features"]]:
-        chosen = architecture(self.kind)
+        self, x: Float[ArrayLike, "batch height width channels"], train: bool = False
+    ) -> tuple[Float[Array, "batch outputs"], Float[Array, "batch features"]]:
+        chosen, images = architecture(self.kind), jnp.asarray(x)
         if images.ndim != 4 or images.shape[-1] not in (1, 3):
             raise ValueError(f"images must be (batch, height, width, 1 or 3), not {images.shape}")
         height, width = images.shape[1:3]
-        if min(height, width) < chosen.minimum:
+        if min(height, width) < chosen.min_side:
             raise InputError(
-                f"{self.kind} needs images of at least {chosen.minimum} pixels a side, not "
+                f"{self.kind} needs images of at least {chosen.min_side} pixels a side, not "
                 f"{height}x{width}. Choose a larger size or another backbone."
             )
         if chosen.colours:
             mean, deviation = np.array(chosen.colours, images.dtype).reshape(2, 1, 1, 1, 3)
             images = (images - mean) / deviation  # which also repeats a single channel
-        features = chosen.trunk(Layers(self.method, train, chosen.epsilon), images)
+        features = chosen.trunk(Layers(train, chosen.epsilon), images)
         return nn.Dense(self.outputs, name="head")(features), features
-
-
-def backbone(name: str, outputs: int, method: str = "auto") -> Backbone:
-    """One of `BACKBONES`. `method` is as for `conv`."""
-    architecture(name)
-    return Backbone(name, outputs, method)

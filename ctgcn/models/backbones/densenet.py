@@ -5,6 +5,7 @@ from flax import linen as nn
 from jax import Array
 
 from ctgcn.models.backbones.layers import Layers
+from ctgcn.models.conv.dispatch import max_pool_3x3
 
 GROWTH = 32
 
@@ -24,8 +25,8 @@ def _transition(layers: Layers, x: Array, name: str) -> Array:
 
 
 def densenet121(layers: Layers, x: Array) -> Array:
-    x = layers.norm(layers.conv(x, "features.conv0", 64, 7, stride=2), "features.norm0")
-    x = nn.relu(layers.max_pool(x, padding=1))
+    x = layers.norm(layers.conv(x, "features.conv0", 64, 7, strides=2), "features.norm0")
+    x = nn.relu(max_pool_3x3(x, 2, [(1, 1)] * 2))
     for block, depth in enumerate((6, 12, 24, 16)):
         if block:
             x = _transition(layers, x, f"features.transition{block}")

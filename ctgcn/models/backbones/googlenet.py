@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ctgcn.models.backbones.layers import Layers
-from ctgcn.models.conv.pooling import max_pool
+from ctgcn.models.conv.dispatch import max_pool_3x3
+from ctgcn.models.conv.pooling import max_pool_2
 
 # Channels of: the 1x1 branch; each 3x3 branch's reduction and output; the pool's projection.
 BLOCKS = {
@@ -21,26 +22,28 @@ BLOCKS = {
 
 
 def _block(layers: Layers, x: Array, name: str, widths: tuple[int, ...]) -> Array:
-    branches = [layers.unit(x, f"{name}.branch1", widths[0], 1)]
+    branches = [layers.conv_bn_relu(x, f"{name}.branch1", widths[0], 1)]
     for branch, (narrow, wide) in (("branch2", widths[1:3]), ("branch3", widths[3:5])):
-        y = layers.unit(x, f"{name}.{branch}.0", narrow, 1)
-        branches.append(layers.unit(y, f"{name}.{branch}.1", wide, 3))
-    pooled = layers.max_pool(x, stride=1, padding=1)
-    return jnp.concatenate([*branches, layers.unit(pooled, f"{name}.branch4.1", widths[5], 1)], -1)
+        y = layers.conv_bn_relu(x, f"{name}.{branch}.0", narrow, 1)
+        branches.append(layers.conv_bn_relu(y, f"{name}.{branch}.1", wide, 3))
+    pooled = max_pool_3x3(x, 1, [(1, 1)] * 2)
+    return jnp.concatenate(
+        [*branches, layers.conv_bn_relu(pooled, f"{name}.branch4.1", widths[5], 1)], -1
+    )
 
 
-def _halve(layers: Layers, x: Array) -> Array:
+def _halve(x: Array) -> Array:
     """The last window may hang over the edge."""
-    return layers.max_pool(x, padding=[(0, 1 - size % 2) for size in x.shape[1:3]])
+    return max_pool_3x3(x, 2, [(0, 1 - size % 2) for size in x.shape[1:3]])
 
 
 def googlenet(layers: Layers, x: Array) -> Array:
-    x = _halve(layers, layers.unit(x, "conv1", 64, 7, stride=2))
-    x = layers.unit(layers.unit(x, "conv2", 64, 1), "conv3", 192, 3)
+    x = _halve(layers.conv_bn_relu(x, "conv1", 64, 7, strides=2))
+    x = layers.conv_bn_relu(layers.conv_bn_relu(x, "conv2", 64, 1), "conv3", 192, 3)
     for name, widths in BLOCKS.items():
         if name in ("3a", "4a"):
-            x = _halve(layers, x)
+            x = _halve(x)
         elif name == "5a":
-            x = max_pool(x)
+            x = max_pool_2(x)
         x = _block(layers, x, f"inception{name}", widths)
     return x.mean((1, 2))

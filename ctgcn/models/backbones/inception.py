@@ -5,7 +5,7 @@ from flax import linen as nn
 from jax import Array
 
 from ctgcn.models.backbones.layers import Layers
-from ctgcn.models.conv import conv
+from ctgcn.models.conv.dispatch import convolve, max_pool_3x3
 
 Step = tuple[int, int | tuple[int, int]]  # channels and kernel widths
 ROW, COLUMN = (1, 7), (7, 1)
@@ -19,8 +19,8 @@ def _unpadded(layers: Layers, x: Array, name: str, features: int) -> Array:
 
 def _chain(layers: Layers, x: Array, name: str, *steps: Step, halve: bool = False) -> Array:
     for number, step in enumerate(steps, 1):
-        options = {"stride": 2, "padding": 0} if halve and number == len(steps) else {}
-        x = layers.unit(x, f"{name}_{number}" if len(steps) > 1 else name, *step, **options)
+        options = {"strides": 2, "padding": 0} if halve and number == len(steps) else {}
+        x = layers.conv_bn_relu(x, f"{name}_{number}" if len(steps) > 1 else name, *step, **options)
     return x
 
 
@@ -30,9 +30,10 @@ def _join(
     """The `middle` branches between the two that every block has."""
     # The average pool commutes with the 1x1 convolution, and has fewer channels after it.
     y = layers.conv(x, f"{name}.branch_pool.conv", pooled, 1)
-    y = conv(y, jnp.full((3, 3, 1, pooled), 1 / 9, y.dtype), groups=pooled, method=layers.method)
+    average = jnp.full((3, 3, 1, pooled), 1 / 9, y.dtype)
+    y = convolve(y, average, (1, 1), "SAME", feature_group_count=pooled)
     y = nn.relu(layers.norm(y, f"{name}.branch_pool.bn"))
-    return jnp.concatenate([layers.unit(x, f"{name}.branch1x1", plain, 1), *middle, y], -1)
+    return jnp.concatenate([layers.conv_bn_relu(x, f"{name}.branch1x1", plain, 1), *middle, y], -1)
 
 
 def _fine(layers: Layers, x: Array, name: str, pooled: int) -> Array:
@@ -54,11 +55,11 @@ def _medium(layers: Layers, x: Array, name: str, c: int) -> Array:
 
 def _coarse(layers: Layers, x: Array, name: str) -> Array:
     forks = {
-        "branch3x3_2": layers.unit(x, f"{name}.branch3x3_1", 384, 1),
+        "branch3x3_2": layers.conv_bn_relu(x, f"{name}.branch3x3_1", 384, 1),
         "branch3x3dbl_3": _chain(layers, x, f"{name}.branch3x3dbl", (448, 1), (384, 3)),
     }
     middle = [
-        layers.unit(y, f"{name}.{fork}{side}", 384, width)
+        layers.conv_bn_relu(y, f"{name}.{fork}{side}", 384, width)
         for fork, y in forks.items()
         for side, width in (("a", (1, 3)), ("b", (3, 1)))
     ]
@@ -69,15 +70,15 @@ def _halve(layers: Layers, x: Array, name: str, **chains: list[Step]) -> Array:
     branches = [
         _chain(layers, x, f"{name}.{key}", *steps, halve=True) for key, steps in chains.items()
     ]
-    return jnp.concatenate([*branches, layers.max_pool(x)], -1)
+    return jnp.concatenate([*branches, max_pool_3x3(x)], -1)
 
 
 def inception_v3(layers: Layers, x: Array) -> Array:
-    x = layers.unit(x, "Conv2d_1a_3x3", 32, 3, stride=2, padding=0)
+    x = layers.conv_bn_relu(x, "Conv2d_1a_3x3", 32, 3, strides=2, padding=0)
     x = _unpadded(layers, x, "Conv2d_2a_3x3", 32)
-    x = layers.max_pool(layers.unit(x, "Conv2d_2b_3x3", 64, 3))
-    x = layers.unit(x, "Conv2d_3b_1x1", 80, 1)
-    x = layers.max_pool(_unpadded(layers, x, "Conv2d_4a_3x3", 192))
+    x = max_pool_3x3(layers.conv_bn_relu(x, "Conv2d_2b_3x3", 64, 3))
+    x = layers.conv_bn_relu(x, "Conv2d_3b_1x1", 80, 1)
+    x = max_pool_3x3(_unpadded(layers, x, "Conv2d_4a_3x3", 192))
     for letter, pooled in zip("bcd", (32, 64, 64), strict=True):
         x = _fine(layers, x, f"Mixed_5{letter}", pooled)
     x = _halve(

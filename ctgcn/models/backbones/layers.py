@@ -8,7 +8,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from ctgcn.models.conv import Conv, Padding, sliding_max
+from ctgcn.models.conv import Conv, ConvMaxPool
 from ctgcn.models.norm import BatchNorm
 
 # He's scale keeps the signal alive through VGG, which has no normalisation.
@@ -19,39 +19,31 @@ INITIAL = nn.initializers.he_uniform()
 class Layers:
     """Adds layers to the module that is being called."""
 
-    method: str
     train: bool
     epsilon: float
 
     def conv(
         self, x: Array, name: str, features: int, width: int | tuple[int, int], **options: Any
     ) -> Array:
-        """By default no bias, and a border of half the width at any stride, as in PyTorch."""
+        """`Conv`, or with `pool=True` `ConvMaxPool`. By default it has no bias, and pads by half
+        the width at any stride, as PyTorch's networks do.
+        """
         widths = (width, width) if isinstance(width, int) else width
         options.setdefault("padding", tuple((w // 2, w // 2) for w in widths))
         options.setdefault("use_bias", False)
-        return Conv(
-            features, widths, method=self.method, kernel_init=INITIAL, name=name, **options
-        )(x)
+        layer = ConvMaxPool if options.pop("pool", False) else Conv
+        return layer(features, widths, kernel_init=INITIAL, name=name, **options)(x)
 
     def norm(self, x: Array, name: str) -> Array:
         return BatchNorm(self.epsilon, name=name)(x, self.train)
 
-    def unit(
-        self, x: Array, name: str, features: int, width: int | tuple[int, int], **options: Any
-    ) -> Array:
-        """Convolution, batch normalisation and ReLU."""
-        return nn.relu(
-            self.norm(self.conv(x, f"{name}.conv", features, width, **options), f"{name}.bn")
-        )
+    def conv_bn_relu(self, x: Array, name: str, *args: Any, **options: Any) -> Array:
+        """`conv` with these arguments, batch normalisation and ReLU."""
+        return nn.relu(self.norm(self.conv(x, f"{name}.conv", *args, **options), f"{name}.bn"))
 
     def dense(self, x: Array, name: str, features: int) -> Array:
         """A hidden layer with its ReLU."""
         return nn.relu(nn.Dense(features, kernel_init=INITIAL, name=name)(x))
-
-    def max_pool(self, x: Array, stride: int = 2, padding: Padding = 0) -> Array:
-        """Over 3x3 windows."""
-        return sliding_max(x, 3, stride, padding, self.method)
 
 
 def flatten(x: Array, grid: tuple[int, int]) -> Array:

@@ -1,143 +1,107 @@
-"""The one convolution under every model. The weights are the same whichever way it is computed."""
+"""A drop-in `flax.linen.Conv` that is several times faster on a CPU.
 
-from collections.abc import Sequence
-from math import prod
+This file has the layers. `dispatch` chooses an algorithm for each call, by platform and shape.
+"""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
 from flax import linen as nn
-from jax import Array, lax
 
-from ctgcn.models.conv import native, patches, sliding, windows, winograd
-from ctgcn.models.conv.pooling import max_pool
-from ctgcn.models.conv.stages import product
+from ctgcn.models.conv.dispatch import ALGORITHM, convolve
 
-Padding = str | int | Sequence[tuple[int, int]]
-# In 2D, Winograd needs this many pixels in the batch to repay the transform of its kernel, and
-# this many multiplications to repay the second that it takes to compile.
-LEAST_PIXELS, LEAST_PRODUCTS = 768, 2e8
+__all__ = ["Conv", "ConvMaxPool", "fast_convolutions"]
 
 
-def _window(
-    sizes: tuple[int, ...], widths: tuple[int, ...], steps: tuple[int, ...], padding: Padding
-) -> sliding.Window:
-    if isinstance(padding, str):
-        padding = lax.padtype_to_pads(sizes, widths, steps, padding)
-    elif isinstance(padding, int):
-        padding = [(padding, padding)] * len(sizes)
-    return sliding.Window(sizes, widths, steps, tuple((int(a), int(b)) for a, b in padding))
+class Conv(nn.Conv):
+    """`flax.linen.Conv`, with the same arguments, variables and initial values.
 
+        y[p, o] = bias[o] + sum over taps t and channels i of
+                  x[strides * p + kernel_dilation * t, i] * kernel[t, i, o]
 
-def _left_to_xla(method: str) -> bool:
-    return method == "native" or (method == "auto" and jax.default_backend() != "cpu")
-
-
-def sliding_max(x: Array, width: int, stride: int, padding: Padding, method: str = "auto") -> Array:
-    """A 2D max-pool whose windows may overlap. The arguments are as for `conv`."""
-    window = _window(x.shape[1:-1], (width, width), (stride, stride), padding)
-    if _left_to_xla(method):
-        return nn.max_pool(x, window.widths, window.stride, window.borders)
-    return sliding.largest(x, window)
-
-
-def conv(
-    x: Array,
-    kernel: Array,
-    *,
-    stride: int | Sequence[int] = 1,
-    padding: Padding = "SAME",
-    groups: int = 1,
-    pool: bool = False,
-    method: str = "auto",
-) -> Array:
-    """Cross-correlation, as `lax.conv_general_dilated` computes it, in 2D or 3D.
+    where `x` is the padded input. On a CPU the sum is computed by matrix products where that is
+    faster, so results equal Flax's to rounding: about 1e-5 of the largest value in float32.
+    `fast_convolutions` chooses another algorithm. The gradients are written by hand, so there is
+    no forward-mode derivative (`jax.jvp`) on a CPU. A layer that needs one can be left to XLA with
+    `conv_general_dilated=jax.lax.conv_general_dilated`.
 
     Args:
-        x: (batch, *sizes, channels).
-        kernel: (*widths, channels / groups, features).
-        stride: one step for all axes, or one for each.
-        padding: "SAME", "VALID", one border for all sides, or (low, high) for each axis.
-        groups: how many groups the channels fall into.
-        pool: follow with a 2-wide max-pool that rounds up; the fast paths merge the two.
-        method: "native" is XLA's convolution. "matmul" rewrites it as matrix products, which a
-            CPU runs several times faster. "auto" takes
-            "matmul" on a CPU where that pays, and "native" elsewhere. On a CPU neither has a
-            forward-mode derivative.
+        features: the number of output channels.
+        kernel_size: the kernel's length along each spatial axis. As in Flax, a single number
+            means a 1D convolution. The other arguments are Flax's too.
+
+    Returns:
+        When called on `(*batch, *spatial, channels)`, an array `(*batch, *spatial, features)`
+        whose spatial sizes follow from the strides and the padding.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> volumes = jnp.ones((2, 8, 8, 4, 1))
+        >>> layer = Conv(16, (3, 3, 3), strides=2)
+        >>> layer.apply(layer.init(jax.random.key(0), volumes), volumes).shape
+        (2, 4, 4, 2, 16)
     """
-    if method not in ("auto", "native", "matmul"):
-        raise ValueError(f"method must be auto, native or matmul, not {method!r}")
-    rank, sizes, widths = x.ndim - 2, x.shape[1:-1], kernel.shape[:-2]
-    if len(widths) != rank or x.shape[-1] != groups * kernel.shape[-2] or kernel.shape[-1] % groups:
-        raise ValueError(f"kernel {kernel.shape} in {groups} groups does not fit input {x.shape}")
-    steps = (stride,) * rank if isinstance(stride, int) else tuple(stride)
-    window = _window(sizes, widths, steps, padding)
-    borders = window.borders
 
-    plain = groups == 1 and {*widths} == {3} and {*steps} == {1} and {*borders} == {(1, 1)}
-    pointwise = groups == 1 and {*widths} == {1} and {*borders} == {(0, 0)}
-    few_channels = x.shape[-1] <= 4
-    by_windows = plain and few_channels and pool
-    # Winograd must halve the products, padding included. Half precision cannot carry it.
-    pays = prod(size * min(3, 2 * size - 1) / (6 * -(-size // 4)) for size in sizes) > 2
-    by_winograd = plain and not few_channels and pays and jnp.finfo(x.dtype).bits >= 32
-    # In 2D without groups, XLA's CPU code beats a product over patches.
-    xla_is_good = method == "auto" and rank == 2 and groups == 1
-    if xla_is_good and by_winograd:
-        pixels = x.size // x.shape[-1]
-        by_winograd = pixels >= LEAST_PIXELS and (pool or pixels * kernel.size >= LEAST_PRODUCTS)
-
-    def by_xla() -> Array:
-        if groups == 1 and jax.default_backend() == "cpu":
-            return native.convolve_on_cpu(x, kernel, window)
-        return native.convolve(x, kernel, steps, borders, feature_group_count=groups)
-
-    if _left_to_xla(method):
-        return nn.max_pool(by_xla(), (2,) * rank, (2,) * rank, "SAME") if pool else by_xla()
-    if by_windows:
-        return windows.convolve_and_pool(x, kernel)
-    if by_winograd:
-        return winograd.convolve(x, kernel, pool)
-    if pointwise:
-        x = lax.slice(x, (0,) * x.ndim, x.shape, (1, *steps, 1))
-        y = product(x.reshape(-1, x.shape[-1]), kernel.reshape(kernel.shape[-2:]))
-        y = y.reshape(*x.shape[:-1], -1)
-    elif xla_is_good:
-        y = by_xla()
-    elif rank == 2 and groups == x.shape[-1] == kernel.shape[-1]:
-        y = sliding.depthwise(x, kernel[:, :, 0], window)
-    else:
-        y = patches.convolve(x, kernel, steps, borders, groups)
-    return max_pool(y) if pool else y
+    conv_general_dilated: Callable[..., Any] | None = convolve
 
 
-class Conv(nn.Module):
-    """`conv` with its kernel and bias, named and shaped as in `flax.linen.Conv`."""
+class ConvMaxPool(nn.Conv):
+    """`Conv` and then a max-pool of width and stride 2, which halves each size, rounding up.
 
-    features: int
-    width: int | tuple[int, ...] = 3
-    stride: int | tuple[int, ...] = 1
-    padding: Padding = "SAME"
-    groups: int = 1
-    pool: bool = False
-    method: str = "auto"
-    use_bias: bool = True
-    kernel_init: nn.initializers.Initializer = nn.initializers.lecun_normal()
+    It is faster than the two layers apart, because the unpooled output is never stored whole.
+    The arguments and variables are those of `Conv`.
 
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        widths = (self.width,) * (x.ndim - 2) if isinstance(self.width, int) else self.width
-        shape = (*widths, x.shape[-1] // self.groups, self.features)
-        kernel = self.param("kernel", self.kernel_init, shape)
-        y = conv(
-            x,
-            kernel,
-            stride=self.stride,
-            padding=self.padding,
-            groups=self.groups,
-            pool=self.pool,
-            method=self.method,
-        )
-        if not self.use_bias:
-            return y
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return y + jnp.broadcast_to(bias, y.shape)
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> images = jnp.ones((2, 8, 5, 1))
+        >>> layer = ConvMaxPool(16, (3, 3))
+        >>> layer.apply(layer.init(jax.random.key(0), images), images).shape
+        (2, 4, 3, 16)
+    """
+
+    conv_general_dilated: Callable[..., Any] | None = partial(convolve, pool=True)
+
+
+def _speed_up(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """A Flax interceptor that lends our convolution to a plain `nn.Conv` for one call."""
+    layer = context.module
+    if not isinstance(layer, nn.Conv) or layer.conv_general_dilated is not None:
+        return call(*args, **kwargs)
+    # Modules are frozen, but `init` and `apply` work on copies: the caller's is never touched.
+    object.__setattr__(layer, "conv_general_dilated", convolve)
+    try:
+        return call(*args, **kwargs)
+    finally:
+        object.__setattr__(layer, "conv_general_dilated", None)
+
+
+@contextmanager
+def fast_convolutions(algorithm: str = "auto") -> Iterator[None]:
+    """Within this context every `flax.linen.Conv` is computed as `Conv` is, by `algorithm`.
+
+    It holds for the thread that enters it. A jitted function is traced anew for each algorithm.
+    Outside it, `Conv` uses "auto" and Flax's layer is Flax's own. A layer that was given its own
+    `conv_general_dilated` keeps it.
+
+    Args:
+        algorithm: "native" is XLA's convolution. "matmul" uses matrix products. "auto" takes
+            "matmul" on a CPU for the shapes where it is faster, and "native" otherwise.
+
+    Returns:
+        A context manager, which also serves as a decorator.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> layer, volumes = nn.Conv(4, (3, 3, 3)), jnp.ones((1, 4, 4, 4, 1))
+        >>> variables = layer.init(jax.random.key(0), volumes)
+        >>> with fast_convolutions():
+        ...     fast = layer.apply(variables, volumes)
+        >>> bool(jnp.allclose(fast, layer.apply(variables, volumes), atol=1e-5))
+        True
+    """
+    if algorithm not in ("auto", "native", "matmul"):
+        raise ValueError(f"algorithm must be auto, native or matmul, not {algorithm!r}")
+    with ALGORITHM(algorithm), nn.intercept_methods(_speed_up):
+        yield

@@ -1,8 +1,8 @@
-"""XLA's own convolution, with gradients that stay quick inside a training loop on a CPU.
+"""XLA's own convolution, with gradients that stay fast inside a training loop on a CPU.
 
-XLA's CPU code is quick in one order of axes only, and turns a gradient's convolutions to that
-order only outside loops. Inside one they run up to a hundred times slower. Here they are written
-in it.
+XLA's CPU code is fast in one order of axes only, and transposes a gradient's convolutions to that
+order only outside loops. Inside one they run up to a hundred times slower. Here the gradients are
+written in the fast order.
 """
 
 from collections.abc import Sequence
@@ -13,37 +13,38 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ctgcn.models.conv.loops import permute
 from ctgcn.models.conv.sliding import Window
-from ctgcn.models.conv.stages import permute
 
 
-def convolve(x: Array, kernel: Array, stride: Sequence[int], borders: Any, **more: Any) -> Array:
-    axes = "DHW"[2 - x.ndim :]
-    layout = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
-    return lax.conv_general_dilated(x, kernel, stride, borders, dimension_numbers=layout, **more)
+def convolve(x: Array, kernel: Array, strides: Sequence[int], padding: Any, **more: Any) -> Array:
+    """`lax.conv_general_dilated` with the channels last."""
+    last = x.ndim - 1
+    image = (0, last, *range(1, last))
+    layout = lax.ConvDimensionNumbers(image, (last, last - 1, *range(last - 1)), image)
+    return lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout, **more)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def convolve_on_cpu(x: Array, kernel: Array, window: Window) -> Array:
-    """Without groups."""
-    return convolve(x, kernel, window.stride, window.borders)
+    """A convolution without groups."""
+    return convolve(x, kernel, window.strides, window.padding, rhs_dilation=window.dilation)
 
 
 def _backward(window: Window, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     x, kernel = saved
     rank, to_input, to_kernel = x.ndim - 2, [], []
-    for size, width, step, (low, high) in zip(*window, strict=True):
-        spare = (size + low + high - width) % step  # what the last window does not reach
-        to_input.append((width - 1 - low, width - 1 - high + spare))
+    for size, width, step, (low, high), gap in zip(*window, strict=True):
+        reach = (width - 1) * gap
+        spare = (size + low + high - reach - 1) % step  # what the last window does not reach
+        to_input.append((reach - low, reach - high + spare))
         to_kernel.append((low, high - spare))
-    ones, middle, last = (1,) * rank, tuple(range(1, rank + 1)), rank + 1
-    back = permute(jnp.flip(kernel, range(rank)), (*range(rank), last, rank))
-    dx = convolve(g, back, ones, to_input, lhs_dilation=window.stride)
+    middle, last, strides, gaps = range(1, rank + 1), rank + 1, window.strides, window.dilation
+    flipped = permute(jnp.flip(kernel, range(rank)), (*range(rank), last, rank))
+    dx = convolve(g, flipped, (1,) * rank, to_input, lhs_dilation=strides, rhs_dilation=gaps)
     # With the batch as the channels, and the output's gradient as the kernel.
     pair = permute(x, (last, *middle, 0)), permute(g, (*middle, 0, last))
-    return dx, permute(
-        convolve(*pair, ones, to_kernel, rhs_dilation=window.stride), (*middle, 0, last)
-    )
+    return dx, permute(convolve(*pair, gaps, to_kernel, rhs_dilation=strides), (*middle, 0, last))
 
 
 convolve_on_cpu.defvjp(

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from ctgcn.models.conv.stages import permute, unfused
+from ctgcn.models.conv.loops import permute, unfused
 
 
 def max_over(y: Array, axes: Sequence[int], ignored: Sequence[np.ndarray] = ()) -> Array:
@@ -55,8 +55,8 @@ def max_over(y: Array, axes: Sequence[int], ignored: Sequence[np.ndarray] = ()) 
     return largest(y)
 
 
-def max_pool(x: Array) -> Array:
-    """Halves every spatial axis, rounding up."""
+def max_pool_2(x: Array) -> Array:
+    """A max-pool of width and stride 2: halves every spatial axis, rounding up."""
     n, *sizes, channels = x.shape
     if max(sizes) == 1:
         return x

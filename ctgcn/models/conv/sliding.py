@@ -14,16 +14,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ctgcn.models.conv.stages import unfused
+from ctgcn.models.conv.loops import unfused
 
 
 class Window(NamedTuple):
-    """How a window slides over images of `sizes`."""
+    """How a kernel of `widths` slides over images of `sizes`: one entry for each spatial axis.
+
+    `views` and `gather` are for 2D images and no dilation.
+    """
 
     sizes: tuple[int, ...]
     widths: tuple[int, ...]
-    stride: tuple[int, ...]
-    borders: tuple[tuple[int, int], ...]
+    strides: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    dilation: tuple[int, ...]
+
+    @property
+    def outputs(self) -> list[int]:
+        """The output's size along each axis."""
+        return [
+            (size + sum(padding) - (width - 1) * gap - 1) // step + 1
+            for size, width, step, padding, gap in zip(*self, strict=True)
+        ]
 
     def views(self, padded: Array) -> list[Array]:
         """For each tap, the pixel that it meets at each output."""
@@ -31,7 +43,7 @@ class Window(NamedTuple):
         rows, columns = height - self.widths[0] + 1, width - self.widths[1] + 1
         return [
             lax.slice(
-                padded, (0, i, j, 0), (n, i + rows, j + columns, channels), (1, *self.stride, 1)
+                padded, (0, i, j, 0), (n, i + rows, j + columns, channels), (1, *self.strides, 1)
             )
             for i, j in np.ndindex(*self.widths)
         ]
@@ -42,7 +54,7 @@ class Window(NamedTuple):
         `entry` is from `table`, (*widths, channels or 1), at the tap that joins the two, and is
         zero where there is none. `values` are those of `outputs`.
         """
-        (down, across), ((top, _), (left, _)) = self.stride, self.borders
+        (down, across), ((top, _), (left, _)) = self.strides, self.padding
         # The image is cut into cells of one step each; a window covers `tall` x `wide` cells.
         tall, wide = -(-self.widths[0] // down), -(-self.widths[1] // across)
         rows, columns = -(-(top + self.sizes[0]) // down), -(-(left + self.sizes[1]) // across)
@@ -84,7 +96,7 @@ def _depthwise_forward(
         taps = kernel.reshape(-1, 1, 1, 1, kernel.shape[-1])
         return reduce(jnp.add, (v * taps[i] for i, v in enumerate(window.views(padded))))
 
-    padded = _pad(x, window.borders)
+    padded = _pad(x, window.padding)
     return unfused(weigh, padded, kernel), (padded, kernel)
 
 
@@ -97,7 +109,7 @@ def _depthwise_backward(
     # Row by row, so that the running sums stay in the cache: ten times faster than a reduction.
     def add_row(index: Array, sums: list[Array]) -> list[Array]:
         image, row = index // rows, index % rows
-        start = (image, row * window.stride[0], 0, 0)
+        start = (image, row * window.strides[0], 0, 0)
         strip = lax.dynamic_slice(padded, start, (1, window.widths[0], *padded.shape[2:]))
         line = lax.dynamic_slice(g, (image, row, 0, 0), (1, 1, columns, channels))
         return [total + view * line for total, view in zip(sums, window.views(strip), strict=True)]
@@ -112,26 +124,26 @@ depthwise.defvjp(_depthwise_forward, _depthwise_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
-def largest(x: Array, window: Window) -> Array:
+def max_pool(x: Array, window: Window) -> Array:
     """Each window's maximum. Like PyTorch, a tie's gradient goes to the first."""
-    padded = _pad(x, window.borders, -np.inf)
+    padded = _pad(x, window.padding, -np.inf)
     return unfused(lambda v: reduce(jnp.maximum, window.views(v)), padded)
 
 
-def _largest_forward(x: Array, window: Window) -> tuple[Array, Array]:
+def _max_pool_forward(x: Array, window: Window) -> tuple[Array, Array]:
     def first_equal(padded: Array, best: Array) -> Array:
         winner = jnp.zeros(best.shape, jnp.int32)
         for number, view in reversed(list(enumerate(window.views(padded), 1))):
             winner = jnp.where(view == best, number, winner)
         return winner.astype(jnp.int8)
 
-    best = largest(x, window)
-    return best, unfused(first_equal, _pad(x, window.borders, -np.inf), best)
+    best = max_pool(x, window)
+    return best, unfused(first_equal, _pad(x, window.padding, -np.inf), best)
 
 
-def _largest_backward(window: Window, winner: Array, g: Array) -> tuple[Array]:
+def _max_pool_backward(window: Window, winner: Array, g: Array) -> tuple[Array]:
     numbers = jnp.arange(1, prod(window.widths) + 1, dtype=jnp.int8).reshape(*window.widths, 1)
     return (window.gather(lambda tap, won, g: jnp.where(tap == won, g, 0), numbers, winner, g),)
 
 
-largest.defvjp(_largest_forward, _largest_backward)
+max_pool.defvjp(_max_pool_forward, _max_pool_backward)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ctgcn.models.conv.loops import in_chunks, linear, matmul, permute
 from ctgcn.models.conv.pooling import max_over
-from ctgcn.models.conv.stages import in_chunks, linear, permute, product
 
 INPUT = np.array(
     [
@@ -88,7 +88,7 @@ def _product(x: Array, u: Array, tiles: Sequence[int], output: np.ndarray, axis:
     """(done, values) to the same: `axis` and those before it, transformed, multiplied and back."""
     done, channels = len(x), u.shape[1]
     if axis < 0:
-        return product(x.reshape(done, -1, channels), u).reshape(done, -1)
+        return matmul(x.reshape(done, -1, channels), u).reshape(done, -1)
     inner = prod(tiles[axis + 1 :]) * channels
     x = linear(_to_tiles, _from_tiles, x.reshape(done, -1, tiles[axis], 4, inner)).reshape(
         6 * done, -1

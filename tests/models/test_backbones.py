@@ -1,17 +1,14 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 from safetensors.numpy import save_file
 
 from ctgcn.errors import InputError
-from ctgcn.models.backbones import BACKBONES, backbone
+from ctgcn.models.backbones import BACKBONES, Backbone
 from ctgcn.models.backbones.weights import from_torch
-from ctgcn.models.conv import sliding_max
 from ctgcn.training import checkpoints
 from ctgcn.training.pretrained import load_pretrained, weights_file
-from tests.test_conv import assert_matches
 
 KEY = jax.random.PRNGKey(0)
 QUICK_COMPILE = {"xla_backend_optimization_level": 0}
@@ -22,7 +19,7 @@ def images(*shape):
 
 
 def shapes(name, outputs, x):
-    return jax.eval_shape(backbone(name, outputs).init, KEY, x)
+    return jax.eval_shape(Backbone(name, outputs).init, KEY, x)
 
 
 @pytest.fixture
@@ -81,7 +78,7 @@ def test_weights_from_a_file_give_pytorch_s_outputs(name, torch, build, tmp_path
     save_file(tensors(peer), file)
     variables = load_pretrained(name, str(file), shapes(name, 3, x))
     file.unlink()  # VGG's is half a gigabyte
-    ours = jax.jit(backbone(name, 3).apply, compiler_options=QUICK_COMPILE)(variables, x)
+    ours = jax.jit(Backbone(name, 3).apply, compiler_options=QUICK_COMPILE)(variables, x)
     with torch.no_grad():
         for a, b in zip(ours, peer(torch.tensor(x)), strict=True):
             assert_close(a, b)
@@ -103,7 +100,7 @@ def test_published_layouts_fit_with_their_heads_and_auxiliary_classifiers(name, 
 
 
 def test_training_follows_pytorch(torch, build):
-    x, peer, network = images(4, 20, 24, 1), build("light2").train(), backbone("light2", 3)
+    x, peer, network = images(4, 20, 24, 1), build("light2").train(), Backbone("light2", 3)
     variables = jax.tree.map(np.array, from_torch(tensors(peer), shapes("light2", 3, x)))
 
     def loss(params):
@@ -122,12 +119,12 @@ def test_training_follows_pytorch(torch, build):
 @pytest.mark.parametrize("name", ["light4", "vgg16", "inception_v3"])
 def test_an_image_below_the_minimum_is_refused(name):
     with pytest.raises(InputError, match="at least"):
-        shapes(name, 2, images(1, 300, BACKBONES[name].minimum - 1, 1))
+        shapes(name, 2, images(1, 300, BACKBONES[name].min_side - 1, 1))
 
 
 def test_an_unknown_backbone_is_refused():
     with pytest.raises(InputError, match="Choose from light2"):
-        backbone("alexnet", 2)
+        shapes("alexnet", 2, images(1, 8, 8, 1))
 
 
 @pytest.fixture
@@ -192,28 +189,3 @@ def test_a_repository_is_asked_for_by_name(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *parts: "/".join(parts))
     assert weights_file("resnet50", "imagenet").parent.as_posix() == "timm/resnet50.tv_in1k"
     assert weights_file("resnet50", "our/own.v2").as_posix() == "our/own.v2/model.safetensors"
-
-
-@pytest.mark.parametrize(
-    ("widths", "stride", "padding"),
-    [((3, 3), 1, 1), ((3, 3), 2, 1), ((5, 2), (2, 3), "VALID"), ((2, 2), 1, [(3, 0), (0, 4)])],
-)
-def test_depthwise_values_and_gradients_equal_xla(widths, stride, padding):
-    assert_matches((2, 10, 7, 6), (*widths, 1, 6), groups=6, stride=stride, padding=padding)
-
-
-def test_a_strided_pointwise_convolution_equals_xla():
-    assert_matches((2, 7, 6, 5), (1, 1, 5, 3), stride=2, padding=0)
-
-
-@pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, 1), (2, 0), (2, [(0, 1), (0, 0)])])
-def test_the_overlapping_pool_equals_xla_s_even_in_ties(stride, padding):
-    x = np.floor(images(2, 8, 7, 3) * 4) - 5
-
-    def pooled(method):
-        y, back = jax.vjp(lambda v: sliding_max(v, 3, stride, padding, method), jnp.asarray(x))
-        return y, *back(images(*y.shape))
-
-    run = jax.jit(pooled, static_argnums=0)
-    for ours, theirs in zip(run("matmul"), run("native"), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ctgcn.models.conv.loops import in_chunks, permute, unfused
 from ctgcn.models.conv.pooling import max_over
-from ctgcn.models.conv.stages import in_chunks, permute, unfused
 
 # Windows in one product: its result then stays in the core's own cache.
 CHUNK_WINDOWS = 512

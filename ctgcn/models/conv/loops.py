@@ -51,7 +51,7 @@ _narrowing.defvjp(
 )
 
 
-def product(x: Array, w: Array) -> Array:
+def matmul(x: Array, w: Array) -> Array:
     """`x @ w`. The gradient of `w` is computed with its shorter side first: half again as fast."""
     return _narrowing(x, w) if w.shape[-2] > w.shape[-1] else x @ w
 

@@ -1,3 +1,5 @@
+"""Each algorithm against XLA's convolution."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,8 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from ctgcn.models.cnn3d import Cnn3d
-from ctgcn.models.conv import conv, patches
+from ctgcn.models.conv import fast_convolutions, im2col
+from ctgcn.models.conv.dispatch import convolve, max_pool_3x3
+
+
+def conv(x, kernel, stride=1, padding="SAME", groups=1, pool=False, algorithm="auto"):
+    steps = (stride,) * (x.ndim - 2) if isinstance(stride, int) else stride
+    padding = [(padding, padding)] * len(steps) if isinstance(padding, int) else padding
+    with fast_convolutions(algorithm):
+        return convolve(x, kernel, steps, padding, pool, feature_group_count=groups)
 
 
 def reference(x, kernel, stride=1, padding="SAME", groups=1, pool=False):
@@ -23,7 +32,7 @@ def reference(x, kernel, stride=1, padding="SAME", groups=1, pool=False):
     return lax.reduce_window(y, -jnp.inf, lax.max, window, window, "SAME") if pool else y
 
 
-def assert_matches(shape, kernel_shape, method="matmul", **options):
+def assert_matches(shape, kernel_shape, algorithm="matmul", **options):
     rng = np.random.default_rng(0)
     x, kernel = rng.standard_normal(shape, "f"), rng.standard_normal(kernel_shape, "f")
     out = jax.eval_shape(lambda: reference(x, kernel, **options))
@@ -34,7 +43,7 @@ def assert_matches(shape, kernel_shape, method="matmul", **options):
         return y, *back(cotangent)
 
     run = jax.jit(value_and_gradients, static_argnums=0)
-    ours = run(lambda x, k: conv(x, k, method=method, **options), x, kernel)
+    ours = run(lambda x, k: conv(x, k, algorithm=algorithm, **options), x, kernel)
     theirs = run(lambda x, k: reference(x, k, **options), x, kernel)
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-4 * np.abs(b).max())
@@ -46,8 +55,8 @@ CASES = {
     "winograd, pooled, odd": ((2, 7, 11, 3, 6), (3, 3, 3, 6, 2), {"pool": True}),
     "winograd, a sixth at a time": ((1, 16, 15, 16, 48), (3, 3, 3, 48, 3), {"pool": True}),
     "winograd, 2D, in chunks": ((4, 48, 40, 5), (3, 3, 5, 2), {"pool": True}),
-    "windows": ((2, 6, 4, 8, 1), (3, 3, 3, 1, 5), {"pool": True}),
-    "windows, 2D, colour, in chunks": ((3, 40, 36, 3), (3, 3, 3, 4), {"pool": True}),
+    "first layer": ((2, 6, 4, 8, 1), (3, 3, 3, 1, 5), {"pool": True}),
+    "first layer, 2D, colour, in chunks": ((3, 40, 36, 3), (3, 3, 3, 4), {"pool": True}),
     "one channel, odd": ((2, 5, 4, 3, 1), (3, 3, 3, 1, 4), {"pool": True}),
     "one voxel": ((3, 1, 1, 1, 6), (3, 3, 3, 6, 4), {"pool": True}),
     "stem": ((2, 15, 12, 3), (7, 7, 3, 4), {"stride": 2, "padding": 3}),
@@ -58,9 +67,9 @@ CASES = {
     "native, strided": (
         (2, 11, 8, 3),
         (4, 3, 3, 5),
-        {"stride": (3, 2), "padding": 1, "method": "native"},
+        {"stride": (3, 2), "padding": 1, "algorithm": "native"},
     ),
-    "native": ((2, 5, 6, 3, 2), (3, 3, 3, 2, 4), {"pool": True, "method": "native"}),
+    "native": ((2, 5, 6, 3, 2), (3, 3, 3, 2, 4), {"pool": True, "algorithm": "native"}),
 }
 
 
@@ -87,8 +96,8 @@ def test_any_geometry_equals_xla(data):
     )
 
 
-def test_patches_in_chunks(monkeypatch):
-    monkeypatch.setattr(patches, "CHUNK_FLOATS", 2000)
+def test_im2col_in_chunks(monkeypatch):
+    monkeypatch.setattr(im2col, "CHUNK_FLOATS", 2000)
     assert_matches((6, 6, 6, 2), (2, 5, 2, 3))
 
 
@@ -109,15 +118,33 @@ def test_kernels_can_be_a_batched_axis():
 
 
 def test_a_kernel_that_does_not_fit_is_refused():
-    with pytest.raises(ValueError, match="does not fit"):
+    with pytest.raises(ValueError, match="feature dimension"):
         conv(jnp.ones((1, 4, 4, 3)), jnp.ones((3, 3, 2, 2)))
 
 
-@pytest.mark.parametrize("shape", [(64, 64, 32), (50, 50, 20), (96, 96, 80)])
-def test_the_network_has_150_features_and_the_published_size(shape):
-    network = Cnn3d((30, 60, 90, 120, 150, 150), 2)
-    (_, features), params = jax.eval_shape(
-        network.init_with_output, jax.random.PRNGKey(0), jnp.zeros((1, *shape))
-    )
-    assert features.shape == (1, 150)
-    assert round(sum(leaf.size for leaf in jax.tree.leaves(params)) / 1e6, 1) == 1.6
+@pytest.mark.parametrize(
+    ("widths", "stride", "padding"),
+    [((3, 3), 1, 1), ((3, 3), 2, 1), ((5, 2), (2, 3), "VALID"), ((2, 2), 1, [(3, 0), (0, 4)])],
+)
+def test_depthwise_values_and_gradients_equal_xla(widths, stride, padding):
+    assert_matches((2, 10, 7, 6), (*widths, 1, 6), groups=6, stride=stride, padding=padding)
+
+
+def test_a_strided_pointwise_convolution_equals_xla():
+    assert_matches((2, 7, 6, 5), (1, 1, 5, 3), stride=2, padding=0)
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, 1), (2, 0), (2, [(0, 1), (0, 0)])])
+def test_the_overlapping_pool_equals_xla_s_even_in_ties(stride, padding):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-5, -1, (2, 8, 7, 3)).astype("f")
+    padding = [(padding, padding)] * 2 if isinstance(padding, int) else padding
+
+    def pooled(algorithm):
+        with fast_convolutions(algorithm):
+            y, back = jax.vjp(lambda v: max_pool_3x3(v, stride, padding), jnp.asarray(x))
+        return y, *back(np.random.default_rng(1).random(y.shape, "f"))
+
+    run = jax.jit(pooled, static_argnums=0)
+    for ours, theirs in zip(run("matmul"), run("native"), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
