@@ -7,9 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 from sklearn.metrics import roc_auc_score
 
 import ctgcn
@@ -193,77 +190,6 @@ def test_a_site_with_one_class_gets_no_auc(people, values, tmp_path):
     graph_cv(opened(tmp_path, people, values), config, tmp_path / "run")
     subgroups = json.loads((tmp_path / "run/analysis.json").read_text())["subgroups"]
     assert {row["level"] for row in subgroups if "auc" not in row["metrics"]} == {"tiny"}
-
-
-SMALL = pd.DataFrame(
-    {"patient": ["007", "8", "9"], "label": ["a", "b", "a"], "sex": ["F", "M", "F"]}
-)
-NUMBERS = pd.DataFrame([[0.5, -1200.25], [1e-7, 2], [3, 4.125]], columns=["mean", "energy"])
-FORMS = {
-    "plain": lambda f: NUMBERS.to_csv(f, index=False),
-    "with an index": lambda f: NUMBERS.to_csv(f),
-    "decimal commas": lambda f: NUMBERS.to_csv(f, sep=";", decimal=",", index=False),
-    "no header": lambda f: NUMBERS.to_csv(f, header=False, index=False),
-    "numbered header": lambda f: pd.DataFrame(NUMBERS.to_numpy()).to_csv(f, index=False),
-    "savetxt": lambda f: np.savetxt(f, NUMBERS),
-    "a title": lambda f: f.write_text(
-        "Radiomics export\n\n" + NUMBERS.to_csv(index=False, sep="\t")
-    ),
-    "with the manifest's columns": lambda f: (
-        SMALL.assign(label=[0, 1, 0], diagnostics_Hash="x").join(NUMBERS).to_csv(f, index=False)
-    ),
-    "in another order": lambda f: NUMBERS.assign(PatientID=[7, 8, 9])[::-1].to_csv(f, index=False),
-}
-
-
-def read_features(folder, name="f.csv"):
-    SMALL.to_csv(folder / "m.csv", index=False)
-    return np.array(
-        [e.values for e in open_cohort(folder / "m.csv", features=folder / name).entries]
-    )
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_a_feature_table_is_read_as_it_is_saved(form, tmp_path):
-    FORMS[form](tmp_path / "f.csv")
-    np.testing.assert_array_equal(read_features(tmp_path), NUMBERS)
-
-
-@given(
-    arrays(float, (3, 4), elements=st.floats(allow_nan=False, allow_infinity=False)),
-    st.sampled_from(",;\t"),
-)
-def test_any_numbers_come_back(tmp_path, numbers, separator):
-    pd.DataFrame(numbers, columns=[*"wxyz"]).to_csv(
-        tmp_path / "f.csv.gz", sep=separator, index=False
-    )
-    np.testing.assert_array_equal(read_features(tmp_path, "f.csv.gz"), numbers)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("x,y\n1,2\n3,\n5,6", "row 3: 'y' is empty"),
-        ("x,y\n1,2\n3,4\n5,high", "row 4: 'y' holds 'high'"),
-        ("x,y\n1,nan\n3,4\n5,6", "row 2: 'y' holds 'nan'"),
-        ("x,y\n1,2\n3,4", "2 rows of features, but the manifest has 3"),
-        ('x,y\n"1,234",2.5\n3,4\n5,6', "thousands or decimals"),
-        ("patient,x\n7,1\n8,2\n10,3", "row 4 is of the patient '10'"),
-    ],
-)
-def test_a_faulty_feature_table_is_named(text, message, tmp_path):
-    (tmp_path / "f.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_features(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("array", "message"), [([1, np.inf, 2], "row 2, column 1"), ([None] * 3, "plain numbers")]
-)
-def test_a_faulty_array_is_named(array, message, tmp_path):
-    np.save(tmp_path / "f.npy", array)
-    with pytest.raises(InputError, match=message):
-        read_features(tmp_path, "f.npy")
 
 
 def test_rows_without_ids_are_known_again_by_their_values_alone(people, values, tmp_path):

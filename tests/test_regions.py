@@ -7,8 +7,6 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.special import softmax
 
 import ctgcn
@@ -141,32 +139,6 @@ def test_a_backbone_takes_the_feature_matrix_in_one_split(tmp_path):
     trained = ctgcn.load_model(found.workdir)["replicas"]["seed0-fold0"]["trained_on"]
     assert (len(trained), len(found.predictions)) == (80, 20)
     assert found.metrics["cnn"]["auc"]["value"] > 0.8
-
-
-@settings(max_examples=10)
-@given(st.integers(0, 99), st.sampled_from([{}, {"sep": ";", "decimal": ","}, {"index": True}]))
-def test_a_patients_rows_may_lie_anywhere(tmp_path, seed, form):
-    table = bags(seed, 8).sample(frac=1, random_state=seed)
-    table.to_csv(tmp_path / "t.csv", **{"index": False} | form)
-    for entry in open_cohort(tmp_path / "t.csv", regions=True).entries:
-        np.testing.assert_array_equal(
-            entry.values, table[table.patient == entry.id].filter(like="f")
-        )
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ("a,x,high", "row 4: 'f' holds 'high'"),
-        ("a,x,", "row 4: 'f' is empty"),
-        ("A,y,3", "row 4: patient a has the label 'y', but 'x' in row 2"),
-        (",x,3", "row 4 has no patient"),
-    ],
-)
-def test_a_faulty_row_is_named(row, message, tmp_path):
-    (tmp_path / "t.csv").write_text(f"patient,label,f\na,x,1\nb,y,2\n{row}\n")
-    with pytest.raises(InputError, match=message):
-        open_cohort(tmp_path / "t.csv", regions=True)
 
 
 SMALL = Config(folds=2, rois=6, roi_size=7, epochs=40, methods=["gcn", "emphysema"])

@@ -1,5 +1,6 @@
 """Flags -> one frozen config -> a pipeline. Nothing else knows of flags."""
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +24,9 @@ def _pairs(text: str | None) -> list[tuple[str, str]]:
 def _cohort_options(values: flags.FlagValues) -> dict[str, Any]:
     classes: dict[str, list[str]] = {}
     for name, labels in _pairs(values.classes):
-        classes.setdefault(name, []).extend([labels] if labels == name else labels.split("+"))
+        # A plus also ends a label: HER2++HER2- is HER2+ and HER2-.
+        parts = [labels] if labels == name else re.split(r"(?<=.)\+(?=[^+])", labels)
+        classes.setdefault(name, []).extend(parts)
     return {
         "columns": {role.lower(): name for role, name in _pairs(values.columns)},
         "classes": classes,

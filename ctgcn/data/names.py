@@ -6,8 +6,39 @@ from collections.abc import Iterable, Sequence
 
 from ctgcn.errors import InputError
 
-BLANKS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"}
-UNKNOWNS = BLANKS | {"none", "unknown", "missing", "not available", "not specified"}
+# A dash and "none" may also be results: `labels.py` decides.
+NO_LABELS = {
+    *(
+        "",
+        "?",
+        "??",
+        "???",
+        ".",
+        "--",
+        "---",
+        "na",
+        "n/a",
+        "n.a.",
+        "n a",
+        "nan",
+        "null",
+        "<na>",
+        "(blank)",
+    ),
+    *("#n/a", "#value!", "#ref!", "#div/0!", "#num!", "#name?", "#null!"),
+    *("unknown", "unk", "missing", "unlabelled", "unlabeled", "unspecified", "undefined"),
+    *("not available", "not specified", "not known", "not applicable", "not reported"),
+    *("not recorded", "no data", "no label", "pending", "tbd"),
+}
+UNKNOWNS = NO_LABELS | {"-", "\N{EN DASH}", "\N{EM DASH}", "none"}
+DASHES = re.compile("[\u2010-\u2015\N{MINUS SIGN}]")
+# What `class_key` keeps besides letters, digits and symbols such as + and <.
+MEANINGFUL = re.compile(
+    r"(?P<point>(?<=\d)[.,](?=\d)|(?<!\w)\.(?=\d))"  # 1.5 is not 15
+    r"|(?P<between>(?<=\d)[-\s_/:]+(?=\d))"  # nor is 1-5
+    r"|(?P<sign>(?<![^\s(=:])-(?=\.?\d)|^-|-(?=[\s)\]]*$))"  # -1, and HER2-
+    r"|(?P<doubt>\?)"  # covid? is not yet covid
+)
 PLACEHOLDER = re.compile(
     r"(anon(ym(ous|i[sz]ed|e)?)?|deid(entified)?|removed|redacted|hidden|unknown|none|no|xxx+)"
     r"(patient|hospital|institution)?(id)?"
@@ -36,6 +67,8 @@ NEGATIVE = re.compile(
 
 def tidy(text: object) -> str:
     """Without stray spaces or invisible marks, and with accents in one encoding."""
+    if isinstance(text, str) and text.isascii() and "\0" not in text:  # the usual case, quickly
+        return " ".join(text.split())
     visible = re.sub("[\x00\u200b\ufeff]", "", str(text))
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
@@ -71,10 +104,36 @@ def folded(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 
 
+def loose_id(text: str) -> str:
+    """One spelling for ids that may be one: 7 and 007, or P-007 and p7."""
+    parts = re.findall(r"\d+|[^\W\d_]+", folded(text))
+    return " ".join(part.lstrip("0") or "0" for part in parts) or folded(text)
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class share: all but the punctuation that has no meaning."""
+    text = re.sub(r"^\+(?=\d)", "", DASHES.sub("-", folded(name)))
+    marks = {"point": ".", "between": "/", "sign": "-", "doubt": "?"}
+    kept = {found.start(): marks[str(found.lastgroup)] for found in MEANINGFUL.finditer(text)}
+    chars = (
+        kept.get(place, "" if unicodedata.category(char)[0] in "PZC" else char)
+        for place, char in enumerate(text)
+    )
+    return "".join(chars) or text
+
+
 def class_name(text: str) -> str:
-    """Trimmed and case-folded; empty if the label is missing."""
+    """Trimmed and case-folded; empty if it only says that the label is unknown."""
     name = folded(text)
-    return "" if name in BLANKS else name
+    words = " ".join(re.findall(r"[^\W_]+", name))  # not_available, and (unknown)
+    return "" if name in NO_LABELS or (words and words in NO_LABELS) else name
+
+
+def find_class(text: str, classes: Sequence[str]) -> str | None:
+    """The one of `classes` that `text` names, however it is punctuated."""
+    if folded(text) in classes:
+        return folded(text)
+    return next((name for name in classes if class_key(name) == class_key(text)), None)
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:
@@ -87,6 +146,6 @@ def positive_class(classes: Sequence[str], asked: str | None) -> str:
     """The class asked for; else the last that does not read as an absence of disease."""
     if asked is None:
         return ([name for name in classes if not NEGATIVE.fullmatch(name)] or classes)[-1]
-    if class_name(asked) not in classes:
+    if not (found := find_class(asked, classes)):
         raise InputError(f"--positive={asked} is not one of the classes: {', '.join(classes)}.")
-    return class_name(asked)
+    return found

@@ -47,6 +47,9 @@ def graph_cv(
 ) -> Result:
     """As `covid_cv`, for a cohort that was opened with `features`."""
     if cohort.of_regions:
-        raise InputError("This is a table of regions. Use copd_cv, or give --features.")
+        raise InputError(
+            "This looks like a table of regions. Use copd_cv; or, if each row is a scan, open it "
+            "with regions=False."
+        )
     cohort = with_phantom_features(cohort)
     return study.run("graph_cv", cohort, config or Config(), workdir, Console(quiet), None, _train)

@@ -37,5 +37,6 @@ def fit(study: Study, features: np.ndarray, workdir: Path, console: Console) -> 
 
 
 def apply(model: Model, features: np.ndarray) -> list[Described]:
-    scores = (Linear(**saved).probabilities(features) for saved in model.checkpoints("linear"))
-    return [Described(Scored(one), features) for one in scores]
+    # The features are filled in here, since a reduction of format 3 cannot do so itself.
+    fits = (Linear(**saved) for saved in model.checkpoints("linear"))
+    return [Described(Scored(fit.probabilities(features)), fit.fill(features)) for fit in fits]

@@ -10,7 +10,7 @@ import pandas as pd
 from ctgcn.config import Config, spell
 from ctgcn.data.cohorts import checks
 from ctgcn.data.cohorts.cases import Cases
-from ctgcn.data.cohorts.columns import known_columns, require_columns
+from ctgcn.data.cohorts.columns import known_columns, require_columns, with_features
 from ctgcn.data.cohorts.entry import Cohort
 from ctgcn.data.cohorts.prepare import Preparation
 from ctgcn.data.names import positive_class
@@ -196,7 +196,8 @@ def make_plan(
         variants.append(Variant(config, read[how], label, changes, control))
 
     config, cases = variants[0].config, variants[0].cases
-    columns = known_columns(cases)
+    named = [n for v in variants for n in (*v.config.clusters, *v.config.phenotypes)]
+    columns = with_features(known_columns(cases), cases, [*named, *config.covariates])
     require_columns(columns, config.covariates, "covariates")
     for variant in variants if "clusters" in EXPERIMENTS[experiment].settings else ():
         links.read(columns, variant.config, required=True)

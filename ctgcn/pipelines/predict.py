@@ -13,9 +13,10 @@ from ctgcn.config import SALIENCY_MAPS
 from ctgcn.data.cohorts import checks
 from ctgcn.data.cohorts.cases import Cases
 from ctgcn.data.cohorts.cohort import open_cohort
-from ctgcn.data.cohorts.columns import known_columns
+from ctgcn.data.cohorts.columns import known_columns, with_features
 from ctgcn.data.cohorts.entry import Cohort
 from ctgcn.data.cohorts.images import as_images
+from ctgcn.data.cohorts.labels import with_one_spelling
 from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError, listing
 from ctgcn.pipelines import inputs, results
@@ -41,9 +42,11 @@ def _cohort(model: Model, data: Cohort | AnyPath, options: dict[str, Any]) -> Co
         options = options | {"features": options.get("features") or data}
     options = options | {
         "known_classes": model.classes,
+        "known_features": model.index["features"],
         "regions": regions and bool(model.index["features"]),
     }
     cohort = data if isinstance(data, Cohort) else open_cohort(data, **options)
+    cohort = with_one_spelling(cohort, model.classes)
     if foreign := {entry.label for entry in cohort.entries} - {"", *model.classes}:
         raise InputError(
             f"The model knows the classes {', '.join(model.classes)}, but not "
@@ -165,6 +168,7 @@ def predict(
     checks.require_usable(cases)
     cases, reported, warnings = _set_aside(saved, cases)
     columns, summary = known_columns(cases), description.summarise(cases)
+    columns = with_features(columns, cases, (*saved.config.clusters, *saved.config.phenotypes))
     summary["warnings"] += warnings
     description.announce(cases, summary, console)
 

@@ -18,8 +18,24 @@ def deviation(x: np.ndarray) -> np.ndarray:
     return np.where(spread > 1e-9 * np.abs(x.mean(0)), spread, 1)
 
 
+def quartiles(x: np.ndarray) -> np.ndarray:
+    """(3, columns), of the cells that are not empty; 0 for a column without any."""
+    places = (~np.isnan(x)).sum(0)[:, None] * np.arange(1, 4) // 4
+    return np.nan_to_num(np.take_along_axis(np.sort(x.T), places, 1).T)  # NaN sorts last
+
+
+def filled(x: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`x` with each column's value in its empty cells, which are NaN."""
+    empty = np.isnan(x)
+    return np.where(empty, values, x) if empty.any() else x
+
+
 class Scaler(NamedTuple):
-    """Standardises, after drawing in far values: radiomics features often have long tails."""
+    """Standardises, after drawing in far values: radiomics features often have long tails.
+
+    An empty cell takes the median of the rows that the scaler was fitted to. A feature that is
+    empty in all of them has an infinite width, and so is zero for every row.
+    """
 
     median: np.ndarray
     width: np.ndarray
@@ -28,13 +44,15 @@ class Scaler(NamedTuple):
 
     @staticmethod
     def fit(x: np.ndarray) -> "Scaler":
-        low, median, high = np.sort(x.T)[:, [len(x) // 4, len(x) // 2, 3 * len(x) // 4]].T
-        width = np.where(high > low, high - low, deviation(x))
+        low, median, high = quartiles(x)
+        unseen, x = np.isnan(x).all(0), filled(x, median)
+        width = np.where(high > low, high - low, np.where(unseen, np.inf, deviation(x)))
         soft = np.arcsinh((x - median) / (SOFTNESS * width))
         return Scaler(median, width, soft.mean(0), deviation(soft))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return (np.arcsinh((x - self.median) / (SOFTNESS * self.width)) - self.mean) / self.scale
+        centred = filled(x, self.median) - self.median
+        return (np.arcsinh(centred / (SOFTNESS * self.width)) - self.mean) / self.scale
 
 
 class Linear(NamedTuple):
@@ -44,6 +62,10 @@ class Linear(NamedTuple):
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return softmax(Scaler(*self.scaler).apply(features) @ self.weights + self.bias, 1)
+
+    def fill(self, features: np.ndarray) -> np.ndarray:
+        """With the training rows' medians in the empty cells."""
+        return filled(features, Scaler(*self.scaler).median)
 
     def slopes(self) -> np.ndarray:
         """Of the logits along each feature, at its median."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ctgcn.training.linear import Scaler, deviation
+from ctgcn.training.linear import Scaler, deviation, filled, quartiles
 
 # Above this many columns, elimination drops several at a time.
 EXACT_COLUMNS = 512
@@ -14,13 +14,17 @@ COARSE_STEP, COARSE_SHARE = 100, 0.015
 
 
 class Selection(NamedTuple):
+    """Some of the features, standardised or divided by their sum."""
+
     columns: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
     row_sum: bool = False
+    fill: np.ndarray | None = None  # the medians, for empty cells; format 3 has none
 
     def apply(self, features: np.ndarray) -> np.ndarray:
-        x = (features[:, self.columns] - self.mean) / self.scale
+        x = features[:, self.columns]
+        x = ((x if self.fill is None else filled(x, self.fill)) - self.mean) / self.scale
         if self.row_sum:
             total = x.sum(1, keepdims=True)
             x /= np.where(total == 0, 1, total)
@@ -112,9 +116,11 @@ def select(
     x = features[target >= 0].astype(np.float64)
     if reduction == "components":
         return _components(x, keep)
-    row_sum = reduction == "rfe_row_sum"
+    unseen, fill = np.isnan(x).all(0), quartiles(x)[1]
+    x, row_sum = filled(x, fill), reduction == "rfe_row_sum"
     mean, scale = (
         (np.zeros(x.shape[1]), np.ones(x.shape[1])) if row_sum else (x.mean(0), deviation(x))
     )
+    scale = np.where(unseen, np.inf, scale)  # nothing was learnt of a feature without values
     columns = ridge_rfe((x - mean) / scale, target[target >= 0], keep)
-    return Selection(columns, mean[columns], scale[columns], row_sum)
+    return Selection(columns, mean[columns], scale[columns], row_sum, fill[columns])

@@ -13,9 +13,9 @@ from ctgcn.data.cohorts.duplicates import Fingerprint, equal_pairs, find_duplica
 from ctgcn.data.cohorts.entry import Cohort, Entry, Source
 from ctgcn.data.cohorts.identity import identify, without_placeholders
 from ctgcn.data.cohorts.prepare import Preparation, Summary, prepare, prepare_all
+from ctgcn.data.features.entries import feature_summary
 from ctgcn.data.names import one_spelling
 from ctgcn.data.scans.scan import Scan, ScanError
-from ctgcn.data.tables.features import feature_summary
 from ctgcn.errors import InputError
 
 

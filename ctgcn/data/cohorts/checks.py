@@ -1,16 +1,13 @@
 """What stops a cohort from being trained on, and what its user should be told."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 
-import numpy as np
-
 from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.features.giveaways import copies_of_the_label, telling_features
 from ctgcn.errors import InputError, listing
 
 MOST_CLASSES = 100
-# With fewer rows in a class, a feature may match the label by chance.
-LEAST_EVIDENCE = 15
 
 
 def count(number: int, noun: str) -> str:
@@ -55,23 +52,11 @@ def require_usable(cases: Cases) -> None:
         )
 
 
-def _copies_of_the_label(cases: Cases) -> list[str]:
-    """The features that have one value in each class, and another in each."""
-    by_class = defaultdict(list)
-    for entry in cases.entries:
-        by_class[entry.label].append(np.atleast_2d(np.asarray(entry.values)))
-    parts = [np.concatenate(rows) for rows in by_class.values()]
-    if min(map(len, parts)) < LEAST_EVIDENCE:
-        return []
-    steady = np.all([np.ptp(part, axis=0) == 0 for part in parts], 0)
-    apart = np.diff(np.sort([part[0] for part in parts], 0), axis=0).all(0)
-    return [cases.cohort.feature_names[place] for place in np.flatnonzero(steady & apart)]
-
-
 def require_trainable(cases: Cases) -> None:
     require_usable(cases)
     require_classes(cases.table.label)
-    if cases.cohort.feature_names and (copies := _copies_of_the_label(cases)):
+    names = cases.cohort.feature_names
+    if names and (copies := [names[place] for place in copies_of_the_label(cases.entries)]):
         raise InputError(f"These features only restate the label. Remove them:{listing(copies)}")
 
 
@@ -102,6 +87,12 @@ def warnings(cases: Cases) -> list[str]:
             found.append(
                 f"Pairs of images that look alike but differ in patient: {len(apart)} ({shown})."
             )
+    if (names := cases.cohort.feature_names) and (telling := telling_features(cases.entries)):
+        shown = ", ".join(f"{names[at]} (AUC {auc:.2f})" for at, auc in list(telling.items())[:5])
+        found.append(
+            f"A single feature all but gives the label away ({len(telling)} in all): {shown}. "
+            "Remove any that was derived from the label, or was known only after the diagnosis."
+        )
     if gaps := sum("may be missing" in note for notes in table.get("notes", []) for note in notes):
         found.append(f"Slices may be missing from {count(gaps, 'scan')}: their numbers have gaps.")
     return found

@@ -1,5 +1,6 @@
 """Lists a cohort from a manifest, a label sheet with an export, or class folders."""
 
+import filecmp
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,24 +9,32 @@ from pathlib import Path
 
 from ctgcn.data.cohorts.cache import Cache
 from ctgcn.data.cohorts.discover import Found, find_scans
-from ctgcn.data.cohorts.entry import NOT_PICKED, Cohort, Entry
+from ctgcn.data.cohorts.entry import Cohort, Entry
 from ctgcn.data.cohorts.join import join
-from ctgcn.data.names import class_name
+from ctgcn.data.cohorts.labels import pick_classes, with_one_spelling
+from ctgcn.data.features.cohort import (
+    FEW_FEATURES,
+    SOME_FEATURES,
+    count_features,
+    from_table,
+    holds_features,
+)
+from ctgcn.data.features.entries import from_two_tables
+from ctgcn.data.features.read import FeatureOptions
+from ctgcn.data.names import class_key, class_name
 from ctgcn.data.scans import files
 from ctgcn.data.scans.files import AnyPath
 from ctgcn.data.scans.read import Files
-from ctgcn.data.tables.features import feature_entries
 from ctgcn.data.tables.manifest import (
     LABEL,
     SCAN,
     SYNONYMS,
-    Needed,
+    is_synthetic,
     manifest_rows,
     path_entries,
     read_roles,
+    require_role,
 )
-from ctgcn.data.tables.region_table import SHEET_COLUMNS, looks_like_regions, region_entries
-from ctgcn.data.tables.table import MOST_BYTES, MOST_FEATURE_BYTES
 from ctgcn.errors import InputError
 
 MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
@@ -70,7 +79,8 @@ def _without_labels(path: Path, series: str, cache: Cache) -> Cohort:
 
 
 def _are_class_folders(root: Path, classes: Collection[str]) -> bool:
-    names = {class_name(folder.name) for folder in _subfolders(root)} if root.is_dir() else set()
+    names = {class_key(folder.name) for folder in _subfolders(root)} if root.is_dir() else set()
+    classes = set(map(class_key, classes))
     # Patients' folders may be numbered as classes are.
     return bool(names & set(classes)) and (
         names <= set(classes) or not all(map(str.isdigit, names))
@@ -107,59 +117,43 @@ def _from_manifest(
     scans: Path | None,
     features: Path | None,
     columns: Mapping[str, str],
-    needed: Needed,
+    labelled: bool,
+    known_features: Sequence[str],
     regions: bool | None,
     series: str,
     cache: Cache,
 ) -> Cohort:
-    table, roles = read_roles(path, columns, needed, MOST_FEATURE_BYTES if regions else MOST_BYTES)
+    table, roles = read_roles(path, columns, [LABEL] * labelled, ["patient"] * bool(features))
     name = path.parent.name if path.stem.lower() == "manifest" else path.stem
-    # The phantom's manifest has this column, so its results stay marked when read from disk.
-    marks = [
-        cells[i] for i, n in enumerate(table.header) if n == "synthetic" for _, cells in table.rows
-    ]
-    synthetic = any(mark.lower() in ("true", "yes", "1") for mark in marks)
-    pathless = "patient" in roles and not (
-        scans or features or roles.keys() & {"path", "accession"}
-    )
-    if pathless and (looks_like_regions(table, roles) if regions is None else regions):
-        entries, names, notes = region_entries(path, table, roles)
-        return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
-    rows, base = manifest_rows(table, roles), scans or path.parent
-    if pathless and len(table.header) - len(roles) > SHEET_COLUMNS:
-        features = path
+    synthetic, options = is_synthetic(table), FeatureOptions(columns, known_features)
+
+    def as_features(regions: bool | None) -> Cohort:
+        return replace(from_table(name, table, roles, options, regions), synthetic=synthetic)
+
+    if features and (features == path or filecmp.cmp(features, path, shallow=False)):
+        return as_features(regions=False)
     if features:
-        entries, names, notes = feature_entries(features, rows, columns)
-        if features.samefile(path):
-            rest = entries[0].columns.keys() - set(names)
-            entries = [replace(e, columns={n: e.columns[n] for n in sorted(rest)}) for e in entries]
-        return Cohort(name, tuple(entries), synthetic, notes=notes, feature_names=names)
+        cohort = from_two_tables(name, manifest_rows(table, roles), features, options)
+        return replace(cohort, synthetic=synthetic)
+    if not scans and holds_features(table, roles, columns, regions):
+        return as_features(regions)
+    require_role(table, roles, SCAN)
+    rows, base = manifest_rows(table, roles), scans or path.parent
     if "path" in rows[0].cells:
         return Cohort(name, tuple(path_entries(rows, base, series)), synthetic)
     found, strays = find_scans(base, series, cache)
     entries, unmatched = join(rows, found, base, series)
     if len(unmatched) == len(found):
+        if not scans and count_features(table, columns) >= (
+            SOME_FEATURES if found else FEW_FEATURES
+        ):
+            return as_features(regions)
         raise InputError(
             f"{path} has no path column, and none of its ids matches one of the {len(found)} scans "
             f"under {base}. Name the column with --columns=path=NAME, or the export with --scans."
         )
     notes = _stray_note([file for file in strays if file != str(path)])
     return Cohort(name, tuple(entries), synthetic, left_out=tuple(unmatched), notes=notes)
-
-
-def pick_classes(cohort: Cohort, classes: Mapping[str, Sequence[str]]) -> Cohort:
-    """Keeps the labels that `classes` lists, each under its new name."""
-    pairs = [(class_name(old), class_name(new)) for new, olds in classes.items() for old in olds]
-    renamed, there = dict(pairs), sorted({entry.label for entry in cohort.entries} - {""})
-    for old, new in pairs:
-        if old not in there:
-            raise InputError(f"--classes: {old!r} is not one of the labels: {', '.join(there)}.")
-        if not new or renamed[old] != new:
-            raise InputError(f"--classes: {old!r} must go to exactly one named class.")
-    renamed[""] = ""  # a missing label stays a problem
-    kept = tuple(replace(e, label=renamed[e.label]) for e in cohort.entries if e.label in renamed)
-    rest = [(e.id, NOT_PICKED) for e in cohort.entries if e.label not in renamed]
-    return replace(cohort, entries=kept, left_out=(*cohort.left_out, *rest))
 
 
 def open_cohort(
@@ -174,6 +168,7 @@ def open_cohort(
     features: AnyPath | None = None,
     regions: bool | None = None,
     known_classes: Collection[str] | None = None,
+    known_features: Sequence[str] = (),
 ) -> Cohort:
     """Lists the scans of a manifest, or of a folder with one subfolder for each class.
 
@@ -185,10 +180,12 @@ def open_cohort(
         series: the DICOM series to read where there are several: number, UID or description.
         skip_unreadable: go on without unusable scans, and list them, instead of stopping.
         cache_dir: where preprocessed scans are kept; by default the user's cache folder.
-        features: a .npy file or a table with a row for each manifest row, in place of scans.
+        features: a .npy file or a table of features, in place of scans. It may be `data` itself.
         regions: whether a table without paths holds region features; by default, by its looks.
         known_classes: a model's classes, for scans that it is to score. Labels are then optional:
             `data` may be one scan, and only folders with such names are class folders.
+        known_features: a model's features. Columns with these names are features, whatever they
+            look like.
     """
     path, root = _absolute(data), None if scans is None else _absolute(scans)
     cache_folder = None if cache_dir is None else _absolute(cache_dir)
@@ -198,7 +195,8 @@ def open_cohort(
         )
     if root and not root.is_dir():
         raise InputError(f"--scans: there is no folder {scans}.")
-    if features is not None and not _absolute(features).is_file():
+    alone = features is not None and _absolute(features) == path
+    if features is not None and not alone and not _absolute(features).is_file():
         raise InputError(f"--features: there is no file {features}.")
     if unknown := (columns or {}).keys() - SYNONYMS.keys():
         raise InputError(f"--columns: {min(unknown)!r} is not one of {', '.join(SYNONYMS)}.")
@@ -208,11 +206,12 @@ def open_cohort(
         if path.is_dir():
             path = min((p for p in path.iterdir() if p.name.lower() in MANIFESTS), default=path)
         if not path.is_dir() and (labelled or path.name.lower().endswith(TABLES)):
-            needed = [*[LABEL] * labelled, *[SCAN] * (features is None)]
-            table = None if features is None else _absolute(features)
+            table = None if features is None else path if alone else _absolute(features)
             cohort = _from_manifest(
-                path, root, table, columns or {}, needed, regions, series, cache
+                path, root, table, columns or {}, labelled, known_features, regions, series, cache
             )
+        elif alone:
+            raise InputError(f"{data} is not a table. Give one with features, or add --features.")
         elif root or columns or features:
             raise InputError(
                 f"--scans, --columns and --features go with a manifest, but {data} is not one."
@@ -226,4 +225,5 @@ def open_cohort(
     cohort = replace(
         cohort, cache_dir=cache_folder, skip_unreadable=skip_unreadable, needs_labels=labelled
     )
+    cohort = with_one_spelling(cohort, labels)
     return pick_classes(cohort, classes) if classes else cohort

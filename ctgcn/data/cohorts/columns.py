@@ -66,6 +66,17 @@ def known_columns(cases: Cases) -> pd.DataFrame:
     return found.join(listed.rename(columns={name: f"{name} (manifest)" for name in found}))
 
 
+def with_features(columns: pd.DataFrame, cases: Cases, names: Sequence[str]) -> pd.DataFrame:
+    """Adds the features that a setting names as columns. A name may have a tolerance: bmi:2."""
+    wanted = {key(name.partition(":")[0]) for name in names}
+    added = {
+        name: [f"{np.asarray(e.values)[place]:.12g}".replace("nan", "") for e in cases.entries]
+        for place, name in enumerate(() if cases.cohort.of_regions else cases.cohort.feature_names)
+        if key(name) in wanted and not find_column(columns, name)
+    }
+    return columns.assign(**added)
+
+
 def find_column(columns: pd.DataFrame, name: str) -> str | None:
     """The column that a user means by `name`."""
     words = {role: SYNONYMS[role].split() for role in ("vendor", "hospital")} | PERSONAL

@@ -24,7 +24,7 @@ class Source(Protocol):
         ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One scan. Empty text is unknown, and may yet come from the scan's header."""
 
@@ -39,7 +39,8 @@ class Entry:
     fold: str | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # the manifest's other cells
     split: str = ""
-    values: np.ndarray | None = field(default=None, compare=False)  # features, in place of a scan
+    # Features in place of a scan, with NaN where a cell is empty: a row for each region, if any.
+    values: np.ndarray | None = field(default=None, compare=False)
     places: np.ndarray | None = field(default=None, compare=False)  # of regions, in millimetres
 
 

@@ -1,7 +1,7 @@
 """Says whose each scan is, and which scans a split must keep together."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ctgcn.data.cohorts.duplicates import equal_pairs
-from ctgcn.data.names import key, one_spelling
+from ctgcn.data.names import key, loose_id, one_spelling
 
 MOST_SCANS_OF_ONE = 50
 
@@ -27,12 +27,13 @@ def identify(
 
     The patient is the one that the manifest lists; else the header's id within its hospital;
     else the folder; else the scan itself. A group also joins those who only may be one person:
-    keeping strangers in one fold costs nothing, and parting one person's scans leaks.
+    keeping strangers in one fold costs nothing, and parting one person's scans leaks. So 7 and
+    007 are two patients in one group.
     """
     sites = {key(name) for name in scans.hospital} - {""}
     in_classes = Counter(name for name, _ in set(zip(scans.folder, scans.label, strict=True)))
-    names, links = [], []
-    unplaced = set(scans.header_patient[scans.hospital == ""]) - {""}
+    names, links = [], list[tuple[Hashable, ...]]()
+    unplaced = set(map(loose_id, scans.header_patient[scans.hospital == ""])) - {""}
     for scan in scans.itertuples():
         header = scan.header_patient
         if scan.listed_patient:
@@ -47,12 +48,14 @@ def identify(
             )
         else:
             names.append(scan.id)
+        if scan.listed_patient:
+            links.append(("", "", ""))
+            continue
+        header = loose_id(header)
         scoped = header and (header if header in unplaced else (key(scan.hospital), header))
-        links.append(
-            ("", "", "") if scan.listed_patient else (scoped, scan.folder.casefold(), scan.study)
-        )
+        links.append((scoped, loose_id(scan.folder), scan.study))
     patients = one_spelling(names)
-    pairs = [*duplicates, *equal_pairs(patients)]
+    pairs = [*duplicates, *equal_pairs(list(map(loose_id, patients)))]
     pairs += [pair for column in zip(*links, strict=True) for pair in equal_pairs(column)]
     rows, columns = np.array(pairs, int).reshape(-1, 2).T
     graph = coo_array((np.ones(len(pairs)), (rows, columns)), shape=(len(scans), len(scans)))

@@ -1,1 +1,1 @@
-"""Reads manifests, label sheets and tables of features."""
+"""Reads tables as people save them, and the manifests among them."""

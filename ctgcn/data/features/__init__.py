@@ -1,0 +1,1 @@
+"""Makes a cohort of features, or of regions, from one table or two."""
