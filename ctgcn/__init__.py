@@ -25,6 +25,7 @@ _LAZY = {
     "phantom_cohort": "data.synthetic.phantom",
     "predict": "pipelines.predict",
     "pso_svm_cv": "pipelines.flat_cv",
+    "read_image": "data.scans.read",
     "read_scan": "data.scans.read",
     "slices_cv": "pipelines.flat_cv",
     "write_phantom": "data.synthetic.phantom",
@@ -35,6 +36,7 @@ __all__ = ["Config", "InputError", *_LAZY]
 if TYPE_CHECKING:
     from ctgcn.data.cohorts.cohort import open_cohort as open_cohort
     from ctgcn.data.cohorts.entry import Cohort as Cohort
+    from ctgcn.data.scans.read import read_image as read_image
     from ctgcn.data.scans.read import read_scan as read_scan
     from ctgcn.data.scans.scan import Scan as Scan
     from ctgcn.data.synthetic.phantom import phantom_cohort as phantom_cohort

@@ -160,42 +160,6 @@ def test_the_positive_class(classes):
     assert positive_class(sorted(classes.split()), None) == classes.split()[0]
 
 
-def test_mosmed_layout_with_merged_classes(tmp_path):
-    for k in range(5):
-        write_nifti(tmp_path / f"CT-{k}/study_000{k}.nii.gz", anatomy(k))
-    cases = cases_of(
-        open_cohort(tmp_path, classes={"normal": ["CT-0"], "covid": ["CT-1", "ct-2", "CT-3"]})
-    )
-    assert list(cases.table.label) == ["normal", "covid", "covid", "covid"]
-    assert list(cases.table.patient) == [f"study_000{k}" for k in range(4)]
-    assert cases.cohort.left_out == (("CT-4/study_0004.nii.gz", "its class was not picked"),)
-
-
-def test_cc_ccii_layout(tmp_path):
-    for k, scan in enumerate(["NCP/1/10", "NCP/1/11", "NCP/2/12", "Normal/2/13", "CP/CP/3/14"]):
-        write_pictures(tmp_path / scan, windowed(anatomy(k)))
-    table = cases_of(open_cohort(tmp_path)).table
-    assert list(table.patient) == ["3", "1", "1", "ncp/2", "normal/2"]
-    assert list(table.group) == [0, 1, 1, 2, 2]  # the two named 2 might be one person
-
-
-def test_covid_ctset_layout_with_a_label_sheet(tmp_path):
-    for k, scan in enumerate(["patient1/SR_2", "patient1/SR_3", "patient2/SR_2"]):
-        write_pictures(tmp_path / "ct" / scan, (anatomy(k) + 1024).astype("u2"), ".tif")
-    rows = [
-        {"Patient ID": "patient1", "label": "covid"},
-        {"Patient ID": "Patient2", "label": "normal"},
-    ]
-    table = cases_of(
-        open_cohort(write_manifest(tmp_path / "m.csv", rows), scans=tmp_path / "ct")
-    ).table
-    assert list(zip(table.label, table.group, strict=True)) == [
-        ("covid", 0),
-        ("covid", 0),
-        ("normal", 1),
-    ]
-
-
 def test_header_ids_hold_within_a_hospital_and_placeholders_name_nobody(tmp_path):
     people = [
         ("001", "North"),

@@ -131,3 +131,20 @@ def flags_of(config):
 
 def cases_of(cohort, shape=(8, 8, 4)):
     return inputs.read(cohort, inputs.volumes(Config(shape=shape)), Console(quiet=True))
+
+
+def chest(seed=0, shape=(32, 24, 20), noise=10):
+    """Air, a body, two unequal lungs that taper towards the ends, and a spine, in HU."""
+    x, y, z = (np.indices(shape) + 0.5) / np.reshape(shape, (3, 1, 1, 1)) * 2 - 1
+    voxels = np.where((x / 0.85) ** 2 + (y / 0.8) ** 2 < 1, 40.0, -1000)
+    for side, value in ((-0.4, -850), (0.4, -780)):
+        voxels[((x - side) / 0.3) ** 2 + ((y - 0.1) / 0.5) ** 2 + (z / 1.3) ** 2 < 1] = value
+    voxels[(x / 0.12) ** 2 + ((y + 0.55) / 0.15) ** 2 < 1] = 700
+    voxels += np.random.default_rng(seed).normal(0, noise, shape)
+    return voxels.round().clip(-1024).astype(np.int16)
+
+
+def outside_the_field(shape):
+    """Where a scanner with a round field writes padding."""
+    x, y, _ = (np.indices(shape) + 0.5) / np.reshape(shape, (3, 1, 1, 1)) * 2 - 1
+    return x**2 + y**2 > 1

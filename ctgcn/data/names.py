@@ -43,6 +43,11 @@ PLACEHOLDER = re.compile(
     r"(anon(ym(ous|i[sz]ed|e)?)?|deid(entified)?|removed|redacted|hidden|unknown|none|no|xxx+)"
     r"(patient|hospital|institution)?(id)?"
 )
+SPLIT_WORDS = {
+    "train": ("train", "training", "tr"),
+    "val": ("val", "valid", "validation", "dev", "tune", "tuning"),
+    "test": ("test", "testing", "te", "holdout", "heldout"),
+}
 VENDORS = {
     "GE": r"ge|gems|gehc|general electric",
     "Siemens": r"siemens",

@@ -10,9 +10,13 @@ import pandas as pd
 from ctgcn.data.cohorts import checks
 from ctgcn.data.cohorts.cases import Cases
 from ctgcn.data.cohorts.columns import real_spacing
+from ctgcn.data.cohorts.discover import MASK
 from ctgcn.data.cohorts.entry import NOT_PICKED
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console, Rows
+
+# Of the scans left out for one reason; a note counts them all.
+MOST_NAMED = 5
 
 
 def _counts(table: pd.DataFrame) -> Rows:
@@ -73,18 +77,20 @@ def announce(cases: Cases, summary: dict[str, Any], console: Console) -> None:
         console.say(f"WARNING: {warning}")
     for note in summary["notes"]:
         console.say(note)
-    for problem in cases.problems:
-        console.say(f"Unusable: {problem}")
-    unexpected = [row for row in cases.cohort.left_out if row[1] != NOT_PICKED]
-    for name, why in unexpected[:20]:
-        console.say(f"Left out: {name}: {why}")
+    for line in checks.problem_lines(cases):
+        console.say(f"Unusable: {line}")
+    shown = Counter[str]()
+    for name, why in cases.cohort.left_out:
+        shown[why] += 1
+        if why not in (NOT_PICKED, MASK) and shown[why] <= MOST_NAMED:
+            console.say(f"Left out: {name}: {why}")
 
 
 def save(cases: Cases, summary: dict[str, Any], workdir: Path) -> None:
     """Writes scans.csv, excluded.csv and cohort.json."""
     table = cases.table
     columns = ["number", "id", "patient", "group", "label", "vendor", "hospital", "hounsfield"]
-    scans = table.reindex(columns=columns)
+    scans = table.reindex(columns=[*columns, "format", "value_scale"])
     for name in ("shape", "spacing") if "spacing" in table else ():
         scans[name] = [" x ".join(f"{v:g}" for v in values) for values in table[name]]
     if "spacing" in table:

@@ -1,13 +1,15 @@
 """What stops a cohort from being trained on, and what its user should be told."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ctgcn.data.cohorts.cases import Cases
 from ctgcn.data.features.giveaways import copies_of_the_label, telling_features
+from ctgcn.data.scans.scan import HU
 from ctgcn.errors import InputError, listing
 
 MOST_CLASSES = 100
+MOST_REPEATS = 2
 
 
 def count(number: int, noun: str) -> str:
@@ -37,13 +39,33 @@ def conflicts(cases: Cases) -> list[str]:
     ]
 
 
+def problem_lines(cases: Cases) -> list[str]:
+    """A line for each unusable scan, or one for all that many scans have in common."""
+    by_cause = defaultdict(list)
+    for problem in cases.problems:
+        by_cause[problem.error.cause].append(problem)
+    lines: list[str] = []
+    for first, *rest in by_cause.values():
+        if len(rest) < MOST_REPEATS:
+            lines += map(str, [first, *rest])
+        else:
+            names = ", ".join(
+                problem.entry.id or f"row {problem.entry.row}" for problem in rest[:3]
+            )
+            more = ", ..." * (len(rest) > 3)
+            lines.append(
+                f"{first}; likewise {len(rest)} more, {1 + len(rest)} in all: {names}{more}"
+            )
+    return lines
+
+
 def require_usable(cases: Cases) -> None:
     total = len(cases.cohort.entries)
     if cases.problems and (not cases.cohort.skip_unreadable or cases.table.empty):
         mend = "" if cases.table.empty else "\nMend them, or go on without them: --skip_unreadable."
         raise InputError(
             f"{len(cases.problems)} of {count(total, 'scan')} cannot be used:"
-            f"{listing(cases.problems, 200)}{mend}"
+            f"{listing(problem_lines(cases), 200)}{mend}"
         )
     if clashes := conflicts(cases):
         raise InputError(
@@ -63,8 +85,8 @@ def require_trainable(cases: Cases) -> None:
 def warnings(cases: Cases) -> list[str]:
     """What may make a result misleading. Free of paths and ids."""
     table, found = cases.table, []
-    if "hounsfield" in table and table.hounsfield.nunique() > 1:
-        others = Counter(table.label[~table.hounsfield.astype(bool)])
+    if "value_scale" in table and (table.value_scale == HU).nunique() > 1:
+        others = Counter(table.label[table.value_scale != HU])
         which = ", ".join(f"{number} {label}" for label, number in sorted(others.items()))
         found.append(
             f"The cohort mixes Hounsfield units with other values ({which} are not in HU). A "
@@ -122,7 +144,7 @@ def notes(cases: Cases) -> list[str]:
         found.append("The values are not Hounsfield units, and were not clipped.")
     if remarked := sum(map(bool, table.notes)):
         found.append(
-            f"A series was chosen, or geometry mended or assumed, for {count(remarked, 'scan')}. "
-            "scans.csv records how."
+            f"Something was chosen, mended or assumed in reading {count(remarked, 'scan')}. "
+            "scans.csv says what."
         )
     return found

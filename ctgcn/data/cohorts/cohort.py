@@ -2,15 +2,15 @@
 
 import filecmp
 import os
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.cohorts.discover import Found, find_scans
-from ctgcn.data.cohorts.entry import Cohort, Entry
-from ctgcn.data.cohorts.join import join
+from ctgcn.data.cohorts.discover import masks_left_out, stray_note
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.folders import are_class_folders, from_class_folders, without_labels
+from ctgcn.data.cohorts.join import find_export, join
 from ctgcn.data.cohorts.labels import pick_classes, with_one_spelling
 from ctgcn.data.features.cohort import (
     FEW_FEATURES,
@@ -21,10 +21,8 @@ from ctgcn.data.features.cohort import (
 )
 from ctgcn.data.features.entries import from_two_tables
 from ctgcn.data.features.read import FeatureOptions
-from ctgcn.data.names import class_key, class_name
-from ctgcn.data.scans import files
+from ctgcn.data.names import class_name
 from ctgcn.data.scans.files import AnyPath
-from ctgcn.data.scans.read import Files
 from ctgcn.data.tables.manifest import (
     LABEL,
     SCAN,
@@ -39,77 +37,10 @@ from ctgcn.errors import InputError
 
 MANIFESTS = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".xlsm", ".csv.gz", ".tsv.gz")
-WRAPPERS = ("images", "scans", "data", "dicom", "nifti")
 
 
 def _absolute(path: AnyPath) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in files.visible(folder) if entry.is_dir()]
-
-
-def _stray_note(strays: Sequence[str]) -> tuple[str, ...]:
-    # Anything longer than an extension might be part of a name or a UID.
-    suffixes = (Path(file).suffix.lower() for file in strays)
-    kinds = Counter(s if s[1:].isalpha() and len(s) <= 5 else "other" for s in suffixes)
-    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(5))
-    return (f"Files that are not scans were passed over: {counts}.",) if strays else ()
-
-
-def _entries(found: Sequence[Found], root: Path, label: str) -> list[Entry]:
-    entries, seen = [], Counter[str]()
-    for scan in found:
-        name = (
-            root.name if scan.source.path == root else scan.source.path.relative_to(root).as_posix()
-        )
-        seen[name] += 1
-        name = name if seen[name] == 1 else f"{name} #{seen[name]}"
-        entries.append(Entry(name, label, scan.source, folder=scan.folder))
-    return entries
-
-
-def _without_labels(path: Path, series: str, cache: Cache) -> Cohort:
-    """One scan, or all the scans under a folder."""
-    found, strays = find_scans(path, series, cache) if path.is_dir() else ([], [])
-    if all(files.is_picture(str(scan.source.path)) for scan in found):  # the slices of one scan
-        return Cohort(path.name, (Entry(path.name, "", Files(path, series)),))
-    return Cohort(path.name, tuple(_entries(found, path, "")), notes=_stray_note(strays))
-
-
-def _are_class_folders(root: Path, classes: Collection[str]) -> bool:
-    names = {class_key(folder.name) for folder in _subfolders(root)} if root.is_dir() else set()
-    classes = set(map(class_key, classes))
-    # Patients' folders may be numbered as classes are.
-    return bool(names & set(classes)) and (
-        names <= set(classes) or not all(map(str.isdigit, names))
-    )
-
-
-def _from_folders(root: Path, series: str, cache: Cache) -> Cohort:
-    entries, strays, empty = [], [], []
-    for folder in _subfolders(root):
-        # Unpacking an archive often adds a level that is not a patient.
-        inner = files.visible(folder)
-        wrapped = len(inner) == 1 and inner[0].name.casefold() in (
-            folder.name.casefold(),
-            *WRAPPERS,
-        )
-        top = Path(inner[0]) if wrapped and inner[0].is_dir() else folder
-        found, rest = find_scans(top, series, cache)
-        strays += rest
-        if not found and not any(folder.glob(f"**/{files.OWN_FOLDER}")):
-            empty.append((folder.name, "the class folder holds no scans"))
-        entries += _entries(found, root, class_name(folder.name))
-    if not entries:
-        raise InputError(
-            f"{root} has no subfolders with scans. Give a folder with one subfolder for each "
-            "class, or a manifest with the columns path and label."
-        )
-    loose = [entry.name for entry in files.visible(root) if files.is_volume(entry.name)]
-    left_out = empty + [(name, "it lies outside the class folders") for name in loose]
-    return Cohort(root.name, tuple(entries), left_out=tuple(left_out), notes=_stray_note(strays))
 
 
 def _from_manifest(
@@ -141,7 +72,7 @@ def _from_manifest(
     rows, base = manifest_rows(table, roles), scans or path.parent
     if "path" in rows[0].cells:
         return Cohort(name, tuple(path_entries(rows, base, series)), synthetic)
-    found, strays = find_scans(base, series, cache)
+    found, masks, strays = find_export(rows, base, series, cache)
     entries, unmatched = join(rows, found, base, series)
     if len(unmatched) == len(found):
         if not scans and count_features(table, columns) >= (
@@ -152,7 +83,8 @@ def _from_manifest(
             f"{path} has no path column, and none of its ids matches one of the {len(found)} scans "
             f"under {base}. Name the column with --columns=path=NAME, or the export with --scans."
         )
-    notes = _stray_note([file for file in strays if file != str(path)])
+    notes = stray_note([file for file in strays if file != str(path)])
+    unmatched += masks_left_out(masks, base)
     return Cohort(name, tuple(entries), synthetic, left_out=tuple(unmatched), notes=notes)
 
 
@@ -216,10 +148,10 @@ def open_cohort(
             raise InputError(
                 f"--scans, --columns and --features go with a manifest, but {data} is not one."
             )
-        elif labelled or _are_class_folders(path, labels):
-            cohort = _from_folders(path, series, cache)
+        elif labelled or are_class_folders(path, labels):
+            cohort = from_class_folders(path, series, cache)
         else:
-            cohort = _without_labels(path, series, cache)
+            cohort = without_labels(path, series, cache)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     cohort = replace(

@@ -40,6 +40,8 @@ def _acquired(table: pd.DataFrame) -> pd.DataFrame:
     shape, spacing = np.array(list(table["shape"])), real_spacing(table)
     extent = (shape * spacing).round(1)
     return found.assign(
+        format=table.format,
+        value_scale=table.value_scale,
         hounsfield=table.hounsfield,
         slices=shape[:, 2],
         pixel_spacing=spacing[:, 0],
@@ -55,7 +57,7 @@ def acquisition_fields(cases: Cases) -> list[str]:
 
 def known_columns(cases: Cases) -> pd.DataFrame:
     """From the headers, the geometry and the manifest. Sex and age get one name and spelling."""
-    found = _acquired(cases.table).fillna("").map(str)
+    found = _acquired(cases.table).astype(object).fillna("").map(str)
     listed = pd.DataFrame([dict(entry.columns) for entry in cases.entries], cases.table.index)
     for (name, words), spell in zip(PERSONAL.items(), (_sex, _years), strict=True):
         if name in found:

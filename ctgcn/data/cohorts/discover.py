@@ -1,30 +1,27 @@
 """Finds the scans in a tree of folders, and who they belong to."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import pydicom
-
 from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.names import identifier, known
+from ctgcn.data.cohorts.studies import Header, archived_studies, dicom_studies
 from ctgcn.data.scans import files
 from ctgcn.data.scans.formats import volumes
-from ctgcn.data.scans.formats.dicom_files import as_text, holds_no_image, is_dicom, is_remnant
-from ctgcn.data.scans.read import Files
+from ctgcn.data.scans.masks import find_masks
+from ctgcn.data.scans.read import LEAST_PICTURES, Files, are_masks, array_axes
 
-
-class Header(NamedTuple):
-    patient: str = ""
-    hospital: str = ""
-    accession: str = ""
-    study: str = ""
-
-
-PROBES = 9
-KEYWORDS = ("PatientID", "InstitutionName", "AccessionNumber", "StudyInstanceUID")
+# Only these endings are named in a report. Any other may be part of a person's name.
+FILE_TYPES = (
+    *files.PICTURES,
+    *files.ARRAYS,
+    *(".dcm", ".gif", ".webp", ".hdr", ".img", ".raw", ".h5", ".mat", ".avi", ".mp4"),
+    *(".zip", ".gz", ".tar", ".rar", ".7z", ".exe", ".dll", ".ini", ".db", ".log", ".py"),
+    *(".txt", ".csv", ".tsv", ".xls", ".xlsx", ".json", ".xml", ".html", ".pdf", ".doc", ".docx"),
+)
+MASK = "it is a mask"
 
 
 class Found(NamedTuple):
@@ -33,103 +30,104 @@ class Found(NamedTuple):
     header: Header = Header()
 
 
-def _header(file: str) -> Header | str:
-    """Who an image belongs to; or "damaged", or "stray" for what is no DICOM image."""
-    try:
-        if not is_dicom(file):
-            return "damaged" if is_remnant(file) else "stray"
-        tags = [*KEYWORDS, "SOPClassUID", "Rows"]
-        data = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=tags)
-        patient, hospital, accession, study = (as_text(data.get(word)) for word in KEYWORDS)
-    except Exception:  # reading the scan will name the cause
-        return "damaged"
-    if "Rows" not in data:
-        return "stray" if holds_no_image(data) else "damaged"
-    return Header(identifier(patient), identifier(hospital), identifier(accession), known(study))
+class Contents(NamedTuple):
+    """Every file under a folder is part of a scan, a mask, or neither."""
+
+    scans: list[Found]
+    masks: list[str]
+    strays: list[str]
 
 
-def _headers(folder: list[str]) -> list[Header | str]:
-    """A folder whose probes agree is taken as one study. Reading it checks every file later."""
-    if len(folder) > 2 * PROBES:
-        probes = {_header(folder[i * (len(folder) - 1) // (PROBES - 1)]) for i in range(PROBES)}
-        if len(probes) == 1 and isinstance(min(probes), Header):
-            return [*probes] * len(folder)
-    return list(map(_header, folder))
+def combined(parts: Sequence[Contents]) -> Contents:
+    return Contents(
+        [scan for part in parts for scan in part.scans],
+        [file for part in parts for file in part.masks],
+        [file for part in parts for file in part.strays],
+    )
 
 
-def _survey(folder: list[str], cache: Cache) -> list[Header | str]:
-    """`_header` for the files of one folder. A warm start does not open them again."""
-    if not folder:
-        return []
-    try:
-        key = f"headers {files.signature(folder)}"
-    except FileNotFoundError:  # a broken link, which reading will report
-        return _headers(folder)
-    facts, _ = cache.get(key, lambda: (_headers(folder), {}))
-    return [fact if isinstance(fact, str) else Header(*fact) for fact in facts]
+def stray_note(strays: Sequence[str]) -> tuple[str, ...]:
+    suffixes = (Path(file).suffix.lower() for file in strays)
+    kinds = Counter(suffix if suffix in FILE_TYPES else "other" for suffix in suffixes)
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(5))
+    return (f"Files that are not scans were passed over: {counts}.",) if strays else ()
 
 
-def _studies(
-    folders: Sequence[list[str]], cache: Cache
-) -> tuple[list[tuple[Header, list[str]]], list[str]]:
-    """The DICOM files of each study, and the files that are not DICOM."""
-    studies: dict[tuple[str, ...], tuple[Header, list[str]]] = {}
-    strays = []
-    for folder in folders:
-        surveyed = list(zip(folder, _survey(folder, cache), strict=True))
-        strays += [file for file, header in surveyed if header == "stray"]
-        damaged = [file for file, header in surveyed if header == "damaged"]
-        images = [(file, header) for file, header in surveyed if isinstance(header, Header)]
-        # Some anonymisers give every file a study UID of its own, which then tells nothing.
-        telling = len(images) < 2 or len({header.study for _, header in images}) < len(images)
-        sites = len({header.hospital for _, header in images} - {""})
-        here = {}
-        for file, header in images or [(damaged.pop(), Header()) for _ in damaged[:1]]:
-            study = header.study if telling else ""
-            # Only a patient's id and a study's UID together are trusted to join two folders.
-            place = "" if header.patient and study else os.path.dirname(file)
-            key = (header.patient, study, place, header.hospital if sites > 1 else "")
-            here[key] = studies.setdefault(key, (header, []))[1]
-            here[key].append(file)
-        # A damaged file may be a slice of any study beside it.
-        for members in here.values():
-            members += damaged
-    return list(studies.values()), strays
+def masks_left_out(masks: Sequence[str], root: Path) -> list[tuple[str, str]]:
+    return [(Path(file).relative_to(root).as_posix(), MASK) for file in masks]
 
 
-def _stem(file: str) -> str:
-    return Path(Path(file).stem).stem if file.lower().endswith(".gz") else Path(file).stem
+def _masks(folders: Sequence[list[str]], root: Path, cache: Cache) -> set[str]:
+    def judge(group: Sequence[str], named: bool) -> bool:
+        try:
+            key = f"masks {named} {files.signature(group)}"
+        except FileNotFoundError:  # a broken link, which reading will report
+            return False
+        return bool(cache.get(key, lambda: (are_masks(group, named), {}))[0])
+
+    return find_masks([f for folder in folders for f in folder if files.has_pixels(f)], root, judge)
 
 
-def find_scans(root: Path, series: str, cache: Cache) -> tuple[list[Found], list[str]]:
-    """The scans under `root`, and the files that are part of none.
+def _scans(folders: Sequence[list[str]], owner: str, series: str, cache: Cache) -> list[Found]:
+    """The scans in one patient's folders or, without an `owner`, among loose files.
 
-    A scan is a volume file, a DICOM study, or a folder of slice pictures. Each subfolder of
-    `root` stands for one patient, and so does each file that lies in `root` itself.
+    Pictures beside other scans are previews. Arrays and archives are copies of the scans in a
+    patient's folder, if it has any, and of a loose scan of the same name.
     """
-    by_top = defaultdict(list)
-    for folder in files.walk(root):
-        parts = Path(folder[0]).relative_to(root).parts
-        by_top[parts[0] if len(parts) > 1 else ""].append(folder)
-    found, strays = [], []
-    for top, folders in by_top.items():
-        whole = [file for folder in folders for file in folder if files.is_volume(file)]
-        slices = [only for folder in folders if (only := list(filter(files.is_picture, folder)))]
-        taken = {*whole, *(str(data) for file in whole for data in volumes.data_files(Path(file)))}
-        others = [
-            [f for f in folder if f not in taken and not files.is_picture(f)] for folder in folders
-        ]
-        studies, rest = _studies(others, cache)
-        strays += rest
-        owner = top if len({header.patient for header, _ in studies} - {""}) < 2 else ""
-        found += [Found(Files(Path(file)), top or _stem(file)) for file in whole]
-        for header, members in studies:
-            place = Path(os.path.commonpath(members))
-            found.append(Found(Files(place, series, tuple(members)), owner, header))
-        if whole or studies or (not top and len(by_top) > 1):  # previews, not scans
-            strays += [file for folder in slices for file in folder]
-        elif top:
-            found += [Found(Files(Path(only[0]).parent, only=tuple(only)), top) for only in slices]
-        else:
-            found += [Found(Files(Path(file)), _stem(file)) for only in slices for file in only]
-    return found, strays
+    listed = [file for folder in folders for file in folder]
+    whole = list(filter(files.is_volume, listed))
+    taken = {str(data) for file in whole for data in volumes.data_files(Path(file))}
+    others = [[f for f in folder if files.may_be_dicom(f) and f not in taken] for folder in folders]
+    studies = dicom_studies(others, cache)
+    stacks = [only for folder in folders if (only := list(filter(files.is_picture, folder)))]
+    has_stack = any(len(only) >= LEAST_PICTURES for only in stacks)
+
+    arrays: dict[int, list[str]] = defaultdict(list)
+    if not (owner and (whole or studies)):
+        names = set(map(files.stem, whole))
+        spare = [f for f in listed if files.stem(f) not in names] if names else listed
+        zipped = [f for f in filter(files.is_archive, spare) if not os.path.isdir(f[:-4])]
+        studies += archived_studies(zipped, {header for header, _ in studies}, cache)
+        for file in () if has_stack else filter(files.is_array, spare):
+            arrays[min(array_axes(file), 3)].append(file)
+        whole += arrays[3] or ([] if whole or studies or stacks else arrays[2])
+
+    found = [Found(Files(Path(file)), owner or files.stem(file)) for file in whole]
+    several = len({header.patient for header, _ in studies} - {""}) > 1
+    for header, members in studies:
+        source = Files(Path(os.path.commonpath(members)), series, tuple(members))
+        own_file = files.stem(members[0]) if not owner and files.is_archive(members[0]) else ""
+        found.append(Found(source, own_file or ("" if several else owner), header))
+    if found:
+        return found
+    if owner:
+        return [Found(Files(Path(only[0]).parent, only=tuple(only)), owner) for only in stacks]
+    return [Found(Files(Path(file)), files.stem(file)) for only in stacks for file in only]
+
+
+def find_scans(
+    root: Path, series: str, cache: Cache, named_from: Path | None = None, deep: bool = True
+) -> Contents:
+    """The scans under `root`: volume files, DICOM studies, and folders of slice pictures.
+
+    Each subfolder of `root` stands for one patient, and so does each file in `root` itself.
+
+    Args:
+        named_from: the folder below which a name such as masks/ counts; by default `root`.
+        deep: whether to look into the subfolders.
+    """
+    folders = list(files.walk(root)) if deep else [files.loose_files(root)]
+    masks, by_owner = _masks(folders, named_from or root, cache), defaultdict(list)
+    for folder in folders:
+        if kept := [file for file in folder if file not in masks]:
+            parts = Path(kept[0]).relative_to(root).parts
+            by_owner[parts[0] if len(parts) > 1 else ""].append(kept)
+    scans = {owner: _scans(own, owner, series, cache) for owner, own in by_owner.items()}
+    loose = scans.pop("", [])
+    if any(scans.values()):  # pictures beside patients' folders are previews
+        loose = [scan for scan in loose if not files.is_picture(str(scan.source.path))]
+    found = [*loose, *(scan for own in scans.values() for scan in own)]
+    used = {file for scan in found for file in scan.source.only or [str(scan.source.path)]}
+    used |= {str(f) for v in filter(files.is_volume, used) for f in volumes.data_files(Path(v))}
+    strays = [file for folder in folders for file in folder if not (file in used or file in masks)]
+    return Contents(found, sorted(masks), strays)

@@ -9,37 +9,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-import pydicom
 from natsort import natsorted
-from PIL import Image
 
 from ctgcn.data.cohorts.entry import Cohort, Entry, Source
 from ctgcn.data.scans import files
 from ctgcn.data.scans.formats import dicom_files
-from ctgcn.data.scans.formats.images import as_image, read_image
-from ctgcn.data.scans.read import Files, guarded
+from ctgcn.data.scans.formats.images import axial_image
+from ctgcn.data.scans.formats.images import grey as grey
+from ctgcn.data.scans.formats.picture_files import count_pages
+from ctgcn.data.scans.masks import find_masks
+from ctgcn.data.scans.read import LEAST_PICTURES, Files, Picture, are_masks, array_axes
 from ctgcn.data.scans.scan import Scan, ScanError
 
 SLICES = 8
 LEAST_SERIES = 8
 # The ends of a chest CT hold little lung.
 FIRST, LAST = 0.2, 0.8
-
-
-@dataclass(frozen=True)
-class Picture:
-    path: Path
-
-    def size(self) -> int:
-        return Files(self.path).size()
-
-    def signature(self) -> str:
-        return "picture" + Files(self.path).signature()
-
-    def read(self) -> Scan:
-        with guarded():
-            return read_image(self.path)
 
 
 @lru_cache(1)
@@ -61,18 +46,21 @@ class Slice:
 
     def read(self) -> Scan:
         scan = _volume(cast(Hashable, self.volume), self.volume.signature())
-        pixels = scan.voxels[::-1, ::-1, int(self.height * scan.voxels.shape[2])].T
-        return replace(scan, voxels=as_image(pixels, scan.hounsfield), hounsfield=False, mask=None)
+        return axial_image(scan, int(self.height * scan.voxels.shape[2]))
 
 
-def _depth_and_modality(file: str) -> tuple[int, str]:
+def _is_one_image(file: str, among: int) -> bool:
+    """Whether the file is an image of its own, and neither a volume nor a slice of a CT series."""
+    if files.is_volume(file) or files.is_archive(file):
+        return False
+    if files.is_array(file):
+        return array_axes(file) == 2
     with suppress(Exception):  # reading it will name the cause
         if files.is_picture(file):
-            with Image.open(file) as image:
-                return (getattr(image, "n_frames", 1) if image.format == "TIFF" else 1), ""
-        data = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-        return int(data.get("NumberOfFrames") or 1), str(data.get("Modality", ""))
-    return 1, ""
+            return count_pages(Path(file)) <= 1
+        first, *more = dicom_files.read_frames(file)
+        return not more and (first.text("Modality") != "CT" or among < LEAST_SERIES)
+    return among < LEAST_SERIES or files.is_picture(file)
 
 
 def image_files(source: Source | ScanError) -> list[str]:
@@ -80,21 +68,24 @@ def image_files(source: Source | ScanError) -> list[str]:
     if not isinstance(source, Files):
         return []
     if not source.path.is_dir():
-        listed = [str(source.path)]
-    elif any(map(files.is_volume, listed := source.listed())):
+        return [str(source.path)] if _is_one_image(str(source.path), 1) else []
+    listed = source.listed()
+    others = list(filter(files.has_pixels, listed))
+    masks = set() if source.only else find_masks(others, source.path, are_masks)
+    listed = [file for file in listed if file not in masks]
+    if any(map(files.is_volume, listed)):
         return []
-    elif found := [
-        f
-        for f in listed
-        if not files.is_picture(f) and (dicom_files.is_dicom(f) or dicom_files.is_remnant(f))
-    ]:
-        listed = found
-    else:
-        listed = list(filter(files.is_picture, listed))
-    if not listed or files.is_volume(listed[0]):
-        return []
-    depth, modality = _depth_and_modality(listed[len(listed) // 2])
-    return [] if depth > 1 or (modality == "CT" and len(listed) >= LEAST_SERIES) else listed
+    found = [
+        file
+        for file in filter(files.may_be_dicom, listed)
+        if dicom_files.is_dicom(file) or dicom_files.is_remnant(file)
+    ]
+    if not found:
+        found = list(filter(files.is_picture, listed))
+        arrays = (array_axes(file) >= 3 for file in filter(files.is_array, listed))
+        if len(found) < LEAST_PICTURES and (any(map(files.is_archive, listed)) or any(arrays)):
+            return []  # previews
+    return found if found and _is_one_image(found[len(found) // 2], len(found)) else []
 
 
 def _heights(count: int) -> list[float]:
@@ -137,8 +128,3 @@ def is_flat(cohort: Cohort) -> bool:
     sources = (entry.source for entry in cohort.entries)
     first = list(islice((s for s in sources if isinstance(s, Files) and s.path.exists()), 5))
     return bool(first) and all(len(image_files(source)) == 1 for source in first)
-
-
-def grey(scan: Scan) -> np.ndarray:
-    """The image that a `Picture` or `Slice` has read, as (rows, columns) from 0 to 1."""
-    return np.ascontiguousarray(scan.voxels[:, :, 0].T / np.float32(255))

@@ -10,7 +10,8 @@ import numpy as np
 from ctgcn.data.cohorts.cache import Cache, Record
 from ctgcn.data.cohorts.duplicates import Fingerprint, digest, fingerprint
 from ctgcn.data.cohorts.entry import Source
-from ctgcn.data.scans.scan import Scan, ScanError, sample
+from ctgcn.data.scans.masks import is_mask
+from ctgcn.data.scans.scan import HU, Scan, ScanError, sample
 from ctgcn.errors import InputError
 
 # Each worker holds a scan, so memory sets this limit.
@@ -53,8 +54,8 @@ def _require_usable(scan: Scan, flat: bool) -> None:
     some = sample(scan.voxels)
     if np.ptp(some) == 0 and np.ptp(scan.voxels) == 0:
         raise ScanError("all of its voxels have one value")
-    if np.isin(some, range(16)).all() and len(np.unique(some)) <= 8 and scan.voxels.max() < 16:
-        raise ScanError("it is a mask, not a scan", "move masks out of the cohort's folders")
+    if scan.value_scale != HU and is_mask(scan.voxels):
+        raise ScanError("it is a mask, not a scan", "move it to a folder named masks")
 
 
 def prepare(source: Source, preparation: Preparation) -> Record:
@@ -67,6 +68,8 @@ def prepare(source: Source, preparation: Preparation) -> Record:
         "header_patient": scan.patient,
         "study": scan.study,
         "hounsfield": scan.hounsfield,
+        "format": scan.format,
+        "value_scale": scan.value_scale,
         "shape": scan.voxels.shape,
         "spacing": scan.spacing.round(4).tolist(),
         "has_spacing": scan.has_spacing,

@@ -10,7 +10,9 @@ AnyPath = str | os.PathLike[str]
 NIFTI = (".nii", ".nii.gz")
 ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
 VOLUMES = NIFTI + ITK
-PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+ARRAYS = (".npy", ".npz")
+ARCHIVES = (".zip",)
 # Lists patterns for what this program wrote in a folder: its figures are not anyone's scans.
 OWN_FOLDER = ".ctgcn"
 
@@ -23,6 +25,28 @@ def is_picture(file: str) -> bool:
     return file.lower().endswith(PICTURES)
 
 
+def is_array(file: str) -> bool:
+    return file.lower().endswith(ARRAYS)
+
+
+def is_archive(file: str) -> bool:
+    return file.lower().endswith(ARCHIVES)
+
+
+def has_pixels(file: str) -> bool:
+    """Whether its extension alone says so."""
+    return file.lower().endswith(VOLUMES + PICTURES + ARRAYS)
+
+
+def may_be_dicom(file: str) -> bool:
+    """DICOM files have any extension, or none."""
+    return not (has_pixels(file) or is_archive(file))
+
+
+def stem(file: str) -> str:
+    return Path(Path(file).stem).stem if file.lower().endswith(".gz") else Path(file).stem
+
+
 def visible(folder: str | Path) -> list[os.DirEntry[str]]:
     """A folder's entries in order, without hidden ones and this program's own."""
     with os.scandir(folder) as found:
@@ -31,6 +55,14 @@ def visible(folder: str | Path) -> list[os.DirEntry[str]]:
         own = Path(folder, OWN_FOLDER).read_text("utf-8").split()
         entries = [e for e in entries if not any(fnmatch(e.name, pattern) for pattern in own)]
     return [e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX"]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in visible(folder) if entry.is_dir()]
+
+
+def loose_files(folder: Path) -> list[str]:
+    return [entry.path for entry in visible(folder) if not entry.is_dir()]
 
 
 def mark_own(folder: Path, patterns: Iterable[str]) -> None:

@@ -12,6 +12,7 @@ from ctgcn.errors import InputError
 MOST_VOXELS = 2**31
 LONGEST_AXIS = 2**14
 LOWEST_HU = -1024
+HU = "HU"
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -36,6 +37,8 @@ class Scan:
         hounsfield: whether the values are Hounsfield units.
         has_spacing: whether the affine's millimetres are real. Pictures, arrays and placeholder
             affines have none, and are given 1 mm.
+        format: "DICOM", "NIfTI", "PNG" and so on.
+        value_scale: the kind of values in the file: "HU", "8 bit", "16 bit" or "normalised".
         patient: the header's id, never the name.
         acquisition: slice thickness, kernel and the like, and the patient's sex and age.
         notes: what was chosen or assumed in reading it.
@@ -55,6 +58,8 @@ class Scan:
     turn: tuple[tuple[int, ...], ...] = ((0, 1), (1, 1), (2, 1))
     mask: Callable[[], "Scan"] | None = None
     has_spacing: bool = True
+    format: str = ""
+    value_scale: str = ""
 
     @property
     def spacing(self) -> np.ndarray:
@@ -75,26 +80,18 @@ def sample(voxels: np.ndarray) -> np.ndarray:
     return voxels[tuple(slice(None, None, -(-size // 64)) for size in voxels.shape)]
 
 
-def standardise(scan: Scan) -> Scan:
-    """Turns the axes to RAS+, recognises Hounsfield units, and makes their padding air."""
+def to_ras(scan: Scan) -> Scan:
+    """Turns the axes to RAS+."""
     voxels, affine = scan.voxels, scan.affine
-    if voxels.dtype.kind not in "iuf":
-        raise ScanError("the voxels are not plain numbers", f"their type is {voxels.dtype}")
-    if voxels.dtype.kind == "f" and not np.isfinite([voxels.min(), voxels.max()]).all():
-        raise ScanError("some voxels are NaN or infinite", "set them to air, -1000")
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise ScanError("the header's orientation or spacing is invalid")
     turn = orientations.io_orientation(affine)
-    affine = affine @ orientations.inv_ornt_aff(turn, voxels.shape)
-    turned = orientations.apply_orientation(voxels, turn)
-    # Any part of a chest has air, lung or fat. Stored, windowed and normalised values have none.
-    some = sample(turned)
-    hounsfield = scan.hounsfield or bool(((some > -1100) & (some < -80)).mean() > 1e-3)
-    if hounsfield and voxels.min() < LOWEST_HU:
-        voxels = np.maximum(voxels, LOWEST_HU, out=voxels if voxels.flags.writeable else None)
-        turned = orientations.apply_orientation(voxels, turn)
-    axes = tuple(map(tuple, turn.astype(int).tolist()))
-    return replace(scan, voxels=turned, affine=affine, hounsfield=hounsfield, turn=axes)
+    return replace(
+        scan,
+        voxels=orientations.apply_orientation(voxels, turn),
+        affine=affine @ orientations.inv_ornt_aff(turn, voxels.shape),
+        turn=tuple(map(tuple, turn.astype(int).tolist())),
+    )
 
 
 def as_stored(scan: Scan, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

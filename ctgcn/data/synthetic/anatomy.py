@@ -8,7 +8,8 @@ from typing import ClassVar
 import numpy as np
 from scipy import ndimage
 
-from ctgcn.data.scans.scan import Scan, standardise
+from ctgcn.data.scans.scan import Scan
+from ctgcn.data.scans.values import standardise
 
 # Each vendor's kernel (positive sharpens, negative smooths), noise and offset, in HU.
 VENDORS = {

@@ -1,22 +1,26 @@
-"""What single DICOM files hold: frames, their place in the patient, and their pixels."""
+"""What single DICOM files hold: frames, their tags, and their place in the patient."""
 
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import cache, cached_property
+from math import isfinite
+from typing import Any, NamedTuple, TypeVar
 
-import imagecodecs
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
-from pydicom.encaps import generate_frames
+from pydicom.datadict import dictionary_VR
 from pydicom.multival import MultiValue
-from pydicom.pixels import pixel_array
+from pydicom.tag import BaseTag, Tag
 
 from ctgcn.data.names import tidy
-from ctgcn.data.scans.scan import LOWEST_HU, ScanError, require_size
+from ctgcn.data.scans.scan import ScanError, require_size
+
+Item = TypeVar("Item")
 
 # Blank and non-conformant values are the rule in published cohorts.
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
@@ -24,12 +28,7 @@ pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
 warnings.filterwarnings("ignore", "End of file reached", module="pydicom")
 
 IMAGE_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage)
-# imagecodecs takes a third of GDCM's time for lossless JPEG, and reads 12-bit JPEG.
-DECODERS: dict[str, Callable[[bytes], np.ndarray]] = {
-    **dict.fromkeys(uid.JPEGTransferSyntaxes, imagecodecs.jpeg8_decode),
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, imagecodecs.jpegls_decode),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, imagecodecs.jpeg2k_decode),
-}
+ASCII_TYPES = ("CS", "DA", "DS", "IS", "TM", "UI")
 FUNCTIONAL_GROUPS = {
     "ImagePositionPatient": "PlanePositionSequence",
     "ImageOrientationPatient": "PlaneOrientationSequence",
@@ -39,38 +38,136 @@ FUNCTIONAL_GROUPS = {
     "RescaleIntercept": "PixelValueTransformationSequence",
     "ConvolutionKernel": "CTReconstructionSequence",
     "KVP": "CTXRayDetailsSequence",
+    "RescaleType": "PixelValueTransformationSequence",
+    "WindowCenter": "FrameVOILUTSequence",
+    "WindowWidth": "FrameVOILUTSequence",
+    "StackID": "FrameContentSequence",
+    "TemporalPositionIndex": "FrameContentSequence",
+    "FrameAcquisitionNumber": "FrameContentSequence",
+    "NominalPercentageOfCardiacPhase": "CardiacSynchronizationSequence",
 }
+
+
+def grouped(items: Iterable[Item], by: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[by(item)].append(item)
+    return list(groups.values())
+
+
+@cache
+def _tag(keyword: str) -> tuple[BaseTag, str]:
+    return Tag(keyword), dictionary_VR(keyword)
+
+
+class Plane(NamedTuple):
+    """Where a frame lies, in DICOM's LPS millimetres."""
+
+    corner: np.ndarray
+    centre: np.ndarray
+    across: np.ndarray  # one step along a row
+    down: np.ndarray  # one step along a column
+    normal: np.ndarray
+    grid: np.ndarray  # size, orientation and pixel spacing, which a volume's slices share
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One slice: a classic file, or one frame of an enhanced one."""
+    """One slice: a classic file, or one frame of an enhanced one.
+
+    A tag that cannot be parsed reads as absent. Whoever needs it says so.
+    """
 
     file: str
     dataset: Dataset
     index: int
 
+    @cached_property
+    def _groups(self) -> tuple[Dataset, ...]:
+        if not (each := self.dataset.get("PerFrameFunctionalGroupsSequence")):
+            return ()
+        return (each[self.index], *(self.dataset.get("SharedFunctionalGroupsSequence") or ()))
+
+    def _holder(self, keyword: str) -> Dataset:
+        """The frame's own group if it has the tag, else the shared one, else the file."""
+        for group in self._groups if keyword in FUNCTIONAL_GROUPS else ():
+            for item in group.get(FUNCTIONAL_GROUPS[keyword]) or ():
+                if keyword in item:
+                    return item
+        return self.dataset
+
     def get(self, keyword: str) -> Any:
-        """The frame's own value, else the shared one, else the file's."""
-        data = self.dataset
-        if keyword in FUNCTIONAL_GROUPS and "PerFrameFunctionalGroupsSequence" in data:
-            own = data.PerFrameFunctionalGroupsSequence[self.index]
-            for group in (own, *data.get("SharedFunctionalGroupsSequence", ())):
-                for item in group.get(FUNCTIONAL_GROUPS[keyword], ()):
-                    if keyword in item:
-                        return item.get(keyword)
-        return data.get(keyword)
+        holder, tag = self._holder(keyword), _tag(keyword)[0]
+        try:
+            return holder[tag].value if tag in holder.keys() else None  # noqa: SIM118
+        except Exception:  # pydicom has no one class for a bad value
+            return None
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        return {}
 
     def text(self, keyword: str) -> str:
+        """Several values are parted by spaces."""
+        if keyword not in self._texts:
+            self._texts[keyword] = self._read_text(keyword)
+        return self._texts[keyword]
+
+    def _read_text(self, keyword: str) -> str:
+        tag, kind = _tag(keyword)
+        if (element := self._holder(keyword).get_item(tag, keep_deferred=True)) is None:
+            return ""
+        # Plain bytes are read in a fraction of the time that pydicom takes to convert them.
+        if kind in ASCII_TYPES and element.VR in (kind, None) and isinstance(element.value, bytes):
+            return " ".join(element.value.decode("latin-1").replace("\\", " ").strip("\0").split())
         return as_text(self.get(keyword))
 
-    def numbers(self, keyword: str, count: int) -> np.ndarray | None:
-        value = self.get(keyword)
-        return (
-            np.array(value, float)
-            if isinstance(value, MultiValue) and len(value) == count
-            else None
+    def numbers(self, keyword: str) -> list[float]:
+        """None, unless all are valid. DICOM parts values by backslashes, so a comma is decimal."""
+        try:
+            found = [float(word) for word in self.text(keyword).replace(",", ".").split()]
+        except ValueError:
+            return []
+        return found if all(map(isfinite, found)) else []
+
+    def number(self, keyword: str) -> float | None:
+        return next(iter(self.numbers(keyword)), None)
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        return self.dataset.Rows, self.dataset.Columns
+
+    @property
+    def instance(self) -> float | None:
+        """Its place in the order of acquisition, if the header is to be believed."""
+        number = self.number("InstanceNumber")
+        return number if number is None or not self._groups else number * 2**20 + self.index
+
+    @cached_property
+    def _plane(self) -> Plane | None:
+        position, axes, spacing = (
+            self.numbers(keyword)
+            for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
         )
+        if (len(position), len(axes), len(spacing)) != (3, 6, 2) or min(spacing) <= 0:
+            return None
+        a, b, c, d, e, f = axes
+        normal = np.array([b * f - c * e, c * d - a * f, a * e - b * d])
+        if normal @ normal < 0.5:
+            return None
+        (rows, columns), corner = self.size, np.array(position)
+        across, down = np.array(axes[:3]) * spacing[1], np.array(axes[3:]) * spacing[0]
+        centre = corner + across * (columns / 2) + down * (rows / 2)
+        return Plane(corner, centre, across, down, normal, np.array([*self.size, *axes, *spacing]))
+
+    @property
+    def is_placed(self) -> bool:
+        return self._plane is not None
+
+    @property
+    def plane(self) -> Plane:
+        assert self._plane is not None
+        return self._plane
 
 
 def as_text(value: object) -> str:
@@ -80,10 +177,13 @@ def as_text(value: object) -> str:
 
 
 def is_dicom(file: str) -> bool:
-    """By content: the marker after the preamble or, in old files without one, a first tag."""
     with open(file, "rb") as stream:
-        start = stream.read(132)
-    return start[128:] == b"DICM" or (
+        return starts_like_dicom(stream.read(132))
+
+
+def starts_like_dicom(start: bytes) -> bool:
+    """The marker after the preamble or, in old files without one, a first tag."""
+    return start[128:132] == b"DICM" or (
         start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\0"
     )
 
@@ -121,72 +221,10 @@ def read_frames(file: str) -> list[Frame]:
         if not holds_no_image(data):
             raise damaged(file, "it ends before its pixels do")
         return []
-    count = int(data.get("NumberOfFrames") or 1)
+    count = int(Frame(file, data, 0).number("NumberOfFrames") or 1)
     require_size((data.Rows, data.Columns, count))
     if "TransferSyntaxUID" not in data.file_meta:
         implicit = data.original_encoding[0]
         syntax = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
         data.file_meta.TransferSyntaxUID = syntax
     return [Frame(file, data, index) for index in range(count)]
-
-
-def _decompress(data: Dataset) -> Iterator[np.ndarray]:
-    decode = DECODERS[data.file_meta.TransferSyntaxUID]
-    frames = int(data.get("NumberOfFrames") or 1)
-    for stream in generate_frames(data.PixelData, number_of_frames=frames):
-        # Decoders paint the missing part of a cut stream grey instead of failing.
-        if b"\xff\xd9" not in stream[-16:] and not stream.rstrip(b"\0").endswith(b"\xff\xd9"):
-            raise ValueError("its compressed pixels have no end marker")
-        pixels = decode(stream)
-        signed = "i" if data.PixelRepresentation else "u"
-        spare = max(8 * pixels.itemsize - data.BitsStored, 0)
-        pixels = pixels.view(f"{signed}{pixels.itemsize}")
-        yield (pixels << spare) >> spare if spare else pixels
-
-
-def _stored(frame: Frame) -> np.ndarray:
-    """All the frames of this frame's file, as stored."""
-    data = frame.dataset
-    try:
-        compressed = data.file_meta.TransferSyntaxUID in DECODERS
-        pixels = np.stack(list(_decompress(data))) if compressed else pixel_array(data)
-        return pixels.reshape(int(data.get("NumberOfFrames") or 1), data.Rows, data.Columns)
-    except Exception as error:  # each codec has its own
-        raise damaged(frame.file, error) from error
-
-
-def _rescale(frame: Frame, stored: np.ndarray) -> np.ndarray:
-    slope = float(frame.get("RescaleSlope") or 1)
-    intercept = float(frame.get("RescaleIntercept") or 0)
-    ends = [slope * float(value) + intercept for value in (stored.min(), stored.max(), 0)]
-    if slope == 1 and intercept.is_integer() and max(map(abs, ends)) < 2**15:
-        values = stored.astype(np.int16) + np.int16(intercept)
-    else:
-        values = stored.astype(np.float32) * np.float32(slope) + np.float32(intercept)
-    first = frame.get("PixelPaddingValue")
-    if isinstance(first, int) and frame.get("RescaleIntercept") is not None:
-        last = frame.get("PixelPaddingRangeLimit")
-        # Writers mix up the sign of these tags, so they are read as the pixels are.
-        low, high = np.sort(np.array([first, last or first]).astype(stored.dtype))
-        # Padding lies outside the round field. A declared value that is not there may be tissue.
-        if low <= stored[0, 0] <= high:
-            values[(stored >= low) & (stored <= high)] = LOWEST_HU
-    return values
-
-
-def read_pixels(frames: Sequence[Frame]) -> np.ndarray:
-    """(frames, rows, columns), each slice under its own rescale."""
-    by_file: dict[str, list[int]] = {}
-    for place, frame in enumerate(frames):
-        by_file.setdefault(frame.file, []).append(place)
-    first = frames[0].dataset
-    volume = np.empty((len(frames), first.Rows, first.Columns), np.int16)
-    for places in by_file.values():
-        stored = _stored(frames[places[0]])
-        del frames[places[0]].dataset.PixelData
-        for place in places:
-            values = _rescale(frames[place], stored[frames[place].index])
-            if not np.can_cast(values.dtype, volume.dtype):
-                volume = volume.astype(values.dtype)
-            volume[place] = values
-    return volume

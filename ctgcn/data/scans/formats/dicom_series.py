@@ -1,122 +1,162 @@
 """Sorts the frames in a folder into series, and chooses one."""
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
+from pydicom import uid
 
 from ctgcn.data.names import identifier, key
-from ctgcn.data.scans.formats.dicom_files import Frame
+from ctgcn.data.scans.formats.dicom_files import Frame, grouped
+from ctgcn.data.scans.formats.dicom_passes import Stack, depths, find_stacks
+from ctgcn.data.scans.formats.dicom_spacing import distinct
 from ctgcn.data.scans.scan import ScanError
 
-Series = list[Frame]
-GEOMETRY = {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2}
+LEAST_SLICES = 8
+# A shorter stack is a slab, as of a perfusion study, if another is three times as long.
+SLAB_MM = 100
+MOST_DESCRIBED = 12
+# The units and image types of dual-energy maps, as the DICOM standard and the vendors spell them.
+MAP_UNITS = re.compile(r"[MU]G.?(ML|C)|Z.?EFF|EFF.?Z|^EDW?$|PCT|%")
+MAP_TYPES = re.compile(r"MAT_(SPECIFIC|FRACTIONAL|VALUE_BASED)|EFF_ATOMIC_NUM|ELECTRON_DENSITY")
+# In an image type or description, these mark a series that was made for another purpose.
+SIDE_SERIES = re.compile(
+    r"MONITORING|SMART.?PREP|SURE.?START|TRACKER|LOCATOR|TEST.?BOLUS|BOLUS.?TRACK|IODINE|Z.?EFF"
+    r"|MAT_|(?<![A-Z])(MIP|MINIP|PBV|VNC|VRT)(?![A-Z])"
+)
 
 
-def _split(frames: Iterable[Frame], by: Callable[[Frame], Hashable]) -> list[Series]:
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[by(frame)].append(frame)
-    return list(groups.values())
+def is_material_map(frame: Frame) -> bool:
+    units, kind = frame.text("RescaleType").upper(), frame.text("ImageType").upper()
+    return bool(MAP_UNITS.search(units) or MAP_TYPES.search(kind))
 
 
-def _split_by_grid(frames: Series) -> list[Series]:
-    """Frames of one size, orientation and pixel spacing, to within the header's rounding."""
-    grids: list[tuple[np.ndarray, Series]] = []
-    for frame in frames:
-        size = [frame.dataset.Rows, frame.dataset.Columns]
-        grid = np.array([*size, *frame.get("ImageOrientationPatient"), *frame.get("PixelSpacing")])
-        for first, members in grids:
-            if np.abs(first - grid).max() < 2e-3:
-                members.append(frame)
-                break
-        else:
-            grids.append((grid, [frame]))
-    return [members for _, members in grids]
+def _is_capture(frame: Frame) -> bool:
+    secondary = frame.text("SOPClassUID").startswith(uid.SecondaryCaptureImageStorage)
+    return secondary or "SCREEN" in frame.text("ImageType").upper()
 
 
-def _split_repeats(frames: Series) -> list[Series]:
-    """Parts a series that covers the same places twice, if one tag tells the passes apart."""
-
-    def repeats(series: Series) -> bool:
-        return len({tuple(f.get("ImagePositionPatient")) for f in series}) < len(series)
-
-    if repeats(frames):
-        for keyword in ("ConvolutionKernel", "SliceThickness", "AcquisitionNumber"):
-            parts = _split(frames, lambda frame, keyword=keyword: frame.text(keyword))  # type: ignore[misc]
-            if all(len(part) > 1 and not repeats(part) for part in parts):
-                return parts
-    return [frames]
-
-
-def _is_slice(frame: Frame) -> bool:
+def _is_scout_or_colour(frame: Frame) -> bool:
     scout = any(word in frame.text("ImageType").upper() for word in ("LOCALIZER", "SCOUT"))
-    placed = all(frame.numbers(*field) is not None for field in GEOMETRY.items())
-    return placed and not scout and frame.get("SamplesPerPixel") in (1, None)
+    return scout or frame.get("SamplesPerPixel") not in (1, None)
 
 
-def find_series(frames: Sequence[Frame]) -> list[Series]:
-    """All stacks of slices, without scouts and screen captures."""
-    slices = list(filter(_is_slice, frames))
-    if not slices:
+def _split_series(frames: Sequence[Frame]) -> list[list[Frame]]:
+    # Some anonymisers give every file a UID of its own, which then tells nothing.
+    keywords, places = ("StudyInstanceUID", "SeriesInstanceUID"), defaultdict(set)
+    for frame in frames:
+        for keyword in keywords:
+            places[keyword, frame.text(keyword)].add(frame.text("ImagePositionPatient"))
+
+    def name(frame: Frame) -> tuple[object, ...]:
+        uids = [frame.text(k) if len(places[k, frame.text(k)]) > 1 else "" for k in keywords]
+        return (*uids, frame.number("SeriesNumber"), frame.text("Modality"), _is_capture(frame))
+
+    # A series may run past midnight or have a bad date, so dates part only what has no UID.
+    return grouped(frames, lambda f: (found := name(f), "" if found[1] else f.text("StudyDate")))
+
+
+def _unplaced(frames: Sequence[Frame]) -> ScanError:
+    name = os.path.basename(frames[0].file)
+    detail = f"{len(frames)}, such as {name}; export the series again, with its geometry"
+    return ScanError("some slices have no valid position, orientation or pixel spacing", detail)
+
+
+def _stacks(series: Sequence[Frame]) -> Iterator[Stack]:
+    def kind(frame: Frame) -> tuple[object, ...]:
+        return frame.size, frame.text("ImageType")
+
+    placed, lost = [f for f in series if f.is_placed], [f for f in series if not f.is_placed]
+    for parallel in grouped(placed, lambda frame: np.abs(frame.plane.normal).argmax()):
+        for stack in find_stacks(parallel):
+            kinds = set(map(kind, stack.frames)) if lost else set()
+            own = [frame for frame in lost if kind(frame) in kinds]
+            yield replace(stack, flaw=_unplaced(own)) if own else stack
+    if lost and not placed and not _is_capture(lost[0]):
+        yield Stack(lost, _unplaced(lost))
+
+
+def find_series(frames: Sequence[Frame]) -> list[Stack]:
+    """All stacks of slices, without scouts and without screen captures that have no geometry."""
+    slices = [frame for frame in frames if not _is_scout_or_colour(frame)]
+    if not any(frame.is_placed for frame in slices):
         raise ScanError(
             "there are no slices with a position, orientation and pixel spacing",
             "only scouts or screen captures, or an anonymiser removed the geometry",
         )
-    # Some anonymisers give every file a UID of its own, which then tells nothing.
-    keywords = [
-        keyword
-        for keyword in ("StudyInstanceUID", "SeriesInstanceUID")
-        if len({frame.text(keyword) for frame in slices}) < len(slices)
-    ]
-    keywords += ["SeriesNumber", "StudyDate", "Modality"]
-    named = _split(slices, lambda frame: tuple(map(frame.text, keywords)))
-    return [part for s in named for grid in _split_by_grid(s) for part in _split_repeats(grid)]
+    return [stack for series in _split_series(slices) for stack in _stacks(series)]
 
 
-def describe(series: Series) -> str:
-    first = series[0]
-    parts = [first.text("StudyDate"), first.text("SeriesDescription"), f"{len(series)} slices"]
+def describe(stack: Stack) -> str:
+    first, count = stack.frames[0], f"{len(stack.frames)} slices"
+    parts = [first.text("StudyDate"), first.text("SeriesDescription"), count]
+    if not first.is_placed:
+        parts.append("no positions")
     return f"series {first.text('SeriesNumber') or '?'} ({', '.join(filter(None, parts))})"
 
 
-def _rank(series: Series) -> tuple[object, ...]:
-    first = series[0]
-    across, down = np.array(first.get("ImageOrientationPatient"), float).reshape(2, 3)
+def _listed(stacks: Sequence[Stack]) -> str:
+    more = [f"{len(stacks) - MOST_DESCRIBED} more"] * (len(stacks) > MOST_DESCRIBED)
+    return "; ".join([*map(describe, stacks[:MOST_DESCRIBED]), *more])
+
+
+def _places(stack: Stack) -> np.ndarray:
+    """A monitoring series has many images, but at one place."""
+    placed = stack.frames[0].is_placed
+    return distinct(depths(stack.frames)) if placed else np.zeros(len(stack.frames))
+
+
+def _is_axial(frame: Frame) -> bool:
+    return frame.is_placed and abs(frame.plane.normal[2]) >= 0.7
+
+
+def _rank(stack: Stack, longest: float) -> tuple[object, ...]:
+    first, places = stack.frames[0], _places(stack)
+    kind = first.text("ImageType").upper()
     return (
         first.text("Modality") not in ("CT", ""),
-        len(series) < 8,
-        abs(np.cross(across, down)[2]) < 0.7,
-        "DERIVED" in first.text("ImageType"),
-        -len(series),
+        stack.partial,
+        len(places) < LEAST_SLICES,
+        is_material_map(first) or _is_capture(first) or first.get("BitsAllocated") == 8,
+        not first.is_placed,
+        bool(SIDE_SERIES.search(f"{kind} {first.text('SeriesDescription').upper()}")),
+        not _is_axial(first),
+        np.ptp(places) < min(SLAB_MM, longest / 3),
+        "DERIVED" in kind,
+        "DERIVED" in kind and "SECONDARY" in kind,
+        -len(places),
         first.text("StudyDate"),
-        int(first.get("SeriesNumber") or 0),
+        first.number("SeriesNumber") or 0,
         first.text("SeriesInstanceUID"),
     )
 
 
-def choose_series(frames: Sequence[Frame], wanted: str) -> tuple[Series, tuple[str, ...]]:
-    """One series, and a note of the choice if there was one.
+def _fits(first: Frame, wanted: str) -> bool:
+    return wanted in ("", first.text("SeriesNumber"), first.text("SeriesInstanceUID")) or (
+        any(map(str.isalpha, wanted)) and key(wanted) in key(first.text("SeriesDescription"))
+    )
 
-    `wanted` is a series' number, UID or part of its description. Among those that fit, the rule
-    is: CT; at least 8 slices; axial; original; the most slices; the earliest; the lowest number.
+
+def choose_series(frames: Sequence[Frame], wanted: str) -> Stack:
+    """One stack, with a note of the choice if there was one.
+
+    `wanted` is a series' number, UID or part of its description. `_rank` orders those that fit.
     """
-    found = sorted(find_series(frames), key=_rank)
-    people = {identifier(frame.text("PatientID")) for series in found for frame in series} - {""}
-    if len(people) > 1:
+    found = find_series(frames)
+    ids = {frame.text("PatientID") for s in found for frame in s.frames if frame.is_placed}
+    if len(set(map(identifier, ids)) - {""}) > 1:
         raise ScanError("the folder holds several patients", "give each a folder or a manifest row")
-    fitting = [
-        series
-        for series in found
-        if not wanted
-        or wanted in (series[0].text("SeriesNumber"), series[0].text("SeriesInstanceUID"))
-        or (
-            any(map(str.isalpha, wanted))
-            and key(wanted) in key(series[0].text("SeriesDescription"))
-        )
-    ]
-    if not fitting:
-        there = "; ".join(map(describe, found))
-        raise ScanError("no series fits the one asked for", f"{wanted!r} is none of: {there}")
-    others = "; ".join(describe(series) for series in found if series is not fitting[0])
-    return fitting[0], (f"chose {describe(fitting[0])} over {others}",) if others else ()
+    longest = max((np.ptp(_places(s)) for s in found if _is_axial(s.frames[0])), default=0)
+    found.sort(key=lambda stack: _rank(stack, longest))
+    chosen = next((stack for stack in found if _fits(stack.frames[0], wanted)), None)
+    if chosen is None:
+        detail = f"{wanted!r} is none of: {_listed(found)}"
+        raise ScanError("no series fits the one asked for", detail)
+    if chosen.flaw:
+        raise chosen.flaw
+    others = _listed([stack for stack in found if stack is not chosen])
+    choice = (f"chose {describe(chosen)} over {others}",) if others else ()
+    return replace(chosen, notes=choice + chosen.notes)

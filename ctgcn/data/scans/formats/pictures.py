@@ -1,35 +1,23 @@
-"""Slices saved as PNG, JPEG or TIFF, which carry no geometry."""
+"""Stacks slices saved as pictures, which carry no geometry."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from statistics import median_low, mode
 
 import numpy as np
 from natsort import natsorted
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image
 
+from ctgcn.data.scans.formats.picture_files import pages, picture_format
+from ctgcn.data.scans.masks import is_mask
 from ctgcn.data.scans.scan import Scan, ScanError, require_size
 
 # As a radiologist views them: columns run to the patient's left, rows back, slices to the feet.
 AS_VIEWED = np.diag([-1.0, -1.0, -1.0, 1.0])
-
-
-def pages(file: Path, files: int) -> Iterator[np.ndarray]:
-    try:
-        with Image.open(file) as image:
-            require_size((*image.size, files, getattr(image, "n_frames", 1)))
-            for page in ImageSequence.Iterator(image):
-                upright = ImageOps.exif_transpose(page)
-                deep = upright.mode.startswith(("I", "F"))
-                if upright.has_transparency_data and not deep:  # what is see-through is black
-                    colours = upright.convert("RGBA")
-                    upright = Image.alpha_composite(
-                        Image.new("RGBA", colours.size, "black"), colours
-                    )
-                yield np.asarray(upright if deep else upright.convert("L"))
-    except OSError as error:
-        raise ScanError("a slice is damaged or cut short", f"{file.name}: {error}") from error
+# Crops made by hand differ by less. A picture that differs by more is no slice of the scan.
+MOST_RESIZING = 3
 
 
 def _skipped_numbers(files: Sequence[Path]) -> tuple[str, ...]:
@@ -40,6 +28,44 @@ def _skipped_numbers(files: Sequence[Path]) -> tuple[str, ...]:
     return ("the slices' numbers have gaps, so slices may be missing",) if len(steps) > 1 else ()
 
 
+def _without_masks(slices: list[np.ndarray]) -> list[np.ndarray]:
+    """Where slices and their masks take turns under names of one kind."""
+    for kept, others in ((slices[::2], slices[1::2]), (slices[1::2], slices[::2])):
+        if len(others) > 1 and all(map(is_mask, others)) and not all(map(is_mask, kept)):
+            return kept
+    return slices
+
+
+def _same_size(slices: list[np.ndarray]) -> list[np.ndarray]:
+    rows, columns = (median_low(page.shape[axis] for page in slices) for axis in (0, 1))
+    require_size((rows, columns, len(slices)))
+    for number, page in enumerate(slices, 1):
+        if np.abs(np.log(np.divide(page.shape, (rows, columns)))).max() > np.log(MOST_RESIZING):
+            sizes = f"{page.shape[1]}x{page.shape[0]} pixels against a usual {columns}x{rows}"
+            detail = f"picture {number} has {sizes}; remove it"
+            raise ScanError("a picture is far from the size of the other slices", detail)
+    images = (Image.fromarray(page.astype(np.float32)) for page in slices)
+    return [np.asarray(i.resize((columns, rows), Image.Resampling.BILINEAR)) for i in images]
+
+
+def _same_depth(slices: list[np.ndarray]) -> list[np.ndarray]:
+    """Brings each slice of a rarer number type to the scale of the nearest usual slice."""
+    usual = mode(page.dtype for page in slices)
+    places = np.flatnonzero([page.dtype == usual for page in slices])
+
+    def matched(index: int, page: np.ndarray) -> np.ndarray:
+        near = slices[places[np.abs(places - index).argmin()]]
+        # Converters keep the values, or map one type's full range onto the other's.
+        factors = np.array([1, 257, 1 / 257, 255, 1 / 255, 65535, 1 / 65535])
+        errors = np.abs(factors * page.mean() - near.mean())
+        if errors.min() <= 0.25 * abs(near.mean()) or not page.any():
+            return (page * factors[errors.argmin()]).astype(np.float32)
+        standard = (page - page.mean()) / (page.std() or 1)
+        return (standard * near.std() + near.mean()).astype(np.float32)
+
+    return [page if page.dtype == usual else matched(i, page) for i, page in enumerate(slices)]
+
+
 def read_pictures(files: Sequence[Path]) -> Scan:
     """The slices in natural order: 2 comes before 10."""
     if len({file.parent for file in files}) > 1:
@@ -48,11 +74,15 @@ def read_pictures(files: Sequence[Path]) -> Scan:
     for a, b in pairwise(files):
         if a.stem.casefold() == b.stem.casefold():
             raise ScanError("a slice is there in two formats", f"{a.name} and {b.name}")
-    slices: list[np.ndarray] = []
-    for file in files:
-        for page in pages(file, len(files)):
-            if slices and (page.shape, page.itemsize) != (slices[0].shape, slices[0].itemsize):
-                detail = f"{file.name} is unlike {files[0].name}"
-                raise ScanError("the slices differ in size or bit depth", detail)
-            slices.append(page)
-    return Scan(np.stack(slices).T, AS_VIEWED, notes=_skipped_numbers(files), has_spacing=False)
+    found = [page for file in files for page in pages(file, len(files))]
+    slices, notes = _without_masks(found), _skipped_numbers(files)
+    if len(slices) < len(found):
+        notes += ("every second picture is a mask, and was passed over",)
+    if len({page.dtype for page in slices}) > 1:
+        slices = _same_depth(slices)
+        notes += ("the slices differ in bit depth, and were brought to one scale",)
+    if len({page.shape for page in slices}) > 1:
+        slices = _same_size(slices)
+        notes += ("the slices differ in size, and were resized to the median size",)
+    kind = mode(map(picture_format, files))
+    return Scan(np.stack(slices).T, AS_VIEWED, notes=notes, has_spacing=False, format=kind)

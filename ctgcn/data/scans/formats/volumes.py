@@ -24,13 +24,35 @@ def _three_axes(shape: Sequence[int]) -> tuple[int, ...]:
     return (*shape, 1, 1)[:3]
 
 
-def _scan(voxels: np.ndarray, affine: np.ndarray, notes: tuple[str, ...] = ()) -> Scan:
-    """Programs that save a bare array write steps of exactly 1 mm from an origin at zero."""
-    steps = np.abs(affine[:3, :3])
-    if np.isin(steps, (0, 1)).all() and not affine[:3, 3].any():
-        note = "the affine is a placeholder, so the spacing is unknown and the orientation assumed"
-        return Scan(voxels, affine, notes=(*notes, note), has_spacing=False)
-    return Scan(voxels, affine, notes=notes)
+def _is_placeholder(affine: np.ndarray) -> bool:
+    """Programs that save a bare array write steps of exactly 1 from an origin at zero."""
+    return bool(np.isin(affine[:3, :3], (-1, 0, 1)).all() and not affine[:3, 3].any())
+
+
+def _scan(voxels: np.ndarray, affine: np.ndarray, format: str, *notes: str) -> Scan:
+    if placeholder := _is_placeholder(affine):
+        notes += ("the affine is a placeholder, so the spacing and orientation are unknown",)
+    return Scan(voxels, affine, notes=notes, has_spacing=not placeholder, format=format)
+
+
+def _placement(image: Any) -> tuple[np.ndarray, tuple[str, ...]]:
+    """The affine, from the two that a NIfTI header may hold, and a note if it is in doubt."""
+    header, affine = image.header, image.affine.copy()
+    if not (header["sform_code"] or header["qform_code"]):
+        if set(header["pixdim"][1:4]) == {1}:
+            affine[:3, 3] = 0  # nibabel centres a volume that has no place
+        return affine, ("the header gives no orientation; LAS was assumed",)
+    if not (header["sform_code"] and header["qform_code"]):
+        return affine, ()
+    try:
+        qform = header.get_qform()
+    except (ValueError, nib.spatialimages.HeaderDataError):
+        return affine, ("the qform is invalid; the sform was used",)
+    if np.allclose(affine, qform, atol=0.01):
+        return affine, ()
+    if _is_placeholder(affine) or not np.linalg.det(affine):
+        return qform, ("the sform is blank or a placeholder; the qform was used",)
+    return affine, ("the sform and qform disagree; the sform was used",)
 
 
 def _stored_voxels(path: Path, proxy: Any) -> np.ndarray:
@@ -54,19 +76,18 @@ def read_nifti(path: Path) -> Scan:
     if (slope, intercept) != (1, 0):
         voxels = stored.astype(np.float32) * np.float32(slope) + np.float32(intercept)
     unit = MILLIMETRES.get(int(header["xyzt_units"]) % 8, 1.0)
-    placed = header["sform_code"] or header["qform_code"]
-    notes = () if placed else ("the header gives no orientation; LAS was assumed",)
-    affine = np.diag([unit, unit, unit, 1]) @ image.affine
-    if not placed and set(header["pixdim"][1:4]) == {1}:
-        affine[:3, 3] = 0  # nibabel centres a volume that has no place
-    return _scan(voxels.reshape(shape, order="F"), affine, notes)
+    affine, notes = _placement(image)
+    if not _is_placeholder(affine):
+        affine = np.diag([unit, unit, unit, 1]) @ affine
+    return _scan(voxels.reshape(shape, order="F"), affine, "NIfTI", *notes)
 
 
 def read_itk(path: Path) -> Scan:
     import SimpleITK  # slow to load, and few cohorts need it
 
     reader = SimpleITK.ImageFileReader()
-    reader.SetImageIO("MetaImageIO" if path.suffix.lower().startswith(".mh") else "NrrdImageIO")
+    meta = path.suffix.lower().startswith(".mh")
+    reader.SetImageIO("MetaImageIO" if meta else "NrrdImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     shape = _three_axes((*reader.GetSize(), 1, reader.GetNumberOfComponents()))
@@ -74,7 +95,8 @@ def read_itk(path: Path) -> Scan:
     rank, affine = min(image.GetDimension(), 3), np.eye(4)
     axes = np.reshape(image.GetDirection(), (image.GetDimension(), -1)) * image.GetSpacing()
     affine[:rank, :rank], affine[:rank, 3] = axes[:rank, :rank], image.GetOrigin()[:rank]
-    return _scan(SimpleITK.GetArrayFromImage(image).reshape(shape[::-1]).T, LPS_TO_RAS @ affine)
+    voxels = SimpleITK.GetArrayFromImage(image).reshape(shape[::-1]).T
+    return _scan(voxels, LPS_TO_RAS @ affine, "MetaImage" if meta else "NRRD")
 
 
 def data_files(path: Path) -> list[Path]:

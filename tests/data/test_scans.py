@@ -16,7 +16,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from ctgcn import InputError, read_scan
-from ctgcn.data.scans.formats.dicom import find_gap
+from ctgcn.data.scans.formats.dicom_spacing import find_gap
 from ctgcn.imaging.resample import network_input, resize
 from tests.writers import (
     AFFINE,
