@@ -84,9 +84,11 @@ def _run(values: flags.FlagValues, config: Config) -> None:
         if values.distributed:
             hosts.join(values.coordinator, values.hosts, values.host_rank)
         pipeline = getattr(ctgcn, "inspect_cohort" if experiment == "inspect" else experiment)
-        pipeline(
+        result = pipeline(
             listed, config, values.workdir, **({"reuse": values.reuse} if values.reuse else {})
         )
+        if experiment == "inspect" and result.scans.empty:
+            raise InputError("None of the scans can be used. The causes are listed above.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,16 +8,11 @@ import pandas as pd
 from natsort import natsorted
 
 from ctgcn.config import Config
-from ctgcn.data.names import key
+from ctgcn.data.names import SPLIT_WORDS, key
 from ctgcn.errors import InputError, listing
 
 FOLDS = 5
 MOST_SITE_FOLDS = 20
-PARTS = {
-    "train": ("train", "training", "tr"),
-    "val": ("val", "valid", "validation", "dev", "tune", "tuning"),
-    "test": ("test", "testing", "te", "holdout", "heldout"),
-}
 
 
 class Replica(NamedTuple):
@@ -70,7 +65,9 @@ def _given_folds(scans: pd.DataFrame) -> np.ndarray:
 def _given_split(scans: pd.DataFrame) -> np.ndarray:
     if (scans.split == "").all():
         raise InputError("--split=column needs a split column (train, val, test) or a fold column.")
-    part = scans.split.map(key).map({word: name for name in PARTS for word in PARTS[name]})
+    part = scans.split.map(key).map(
+        {word: name for name, words in SPLIT_WORDS.items() for word in words}
+    )
     if part.isna().any():
         odd = listing(f"{s.id}: {s.split!r}" for s in scans[part.isna()].itertuples())
         raise InputError(f"The split column must say train, val or test:{odd}")
@@ -123,7 +120,7 @@ def make_replicas(scans: pd.DataFrame, config: Config, given: bool) -> list[Repl
         if config.split in ("hospital", "vendor"):
             fold = _site_folds(scans, config.split, config.folds, seed)
         elif config.holdout:
-            parts = np.repeat(list(PARTS), config.holdout)
+            parts = np.repeat(list(SPLIT_WORDS), config.holdout)
             fold = parts[_patient_folds(scans, len(parts), seed).astype(int)]
         elif by_part:
             fold = _given_split(scans)

@@ -140,7 +140,7 @@ def _remarks(experiment: str, asked: Config, main: Sequence[Job]) -> list[str]:
             else f"Scans of a held-out patient at other sites (up to {idle}) are not trained on."
         )
     if config.split != "column" and (scans.split != "").any():
-        found.append("The manifest's split column is not followed; --split=column would.")
+        found.append("The cohort's own split is not followed; --split=column would.")
     if (config.split in ("hospital", "vendor") or config.holdout) and (scans.fold != "").any():
         found.append(
             "The manifest's fold column is not followed, since another split was asked for."
