@@ -4,14 +4,13 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctgcn import InputError, open_cohort, phantom_cohort, read_scan, write_phantom
-from ctgcn.data.cohorts import checks, duplicates, prepare
+from ctgcn.data.cohorts import checks, prepare
 from ctgcn.data.names import positive_class, vendor_name
 from ctgcn.data.scans.read import Files
 from tests.writers import (
@@ -297,13 +296,6 @@ def test_one_image_in_five_forms_is_one_group(tmp_path):
         checks.require_trainable(cases_of(open_cohort(tmp_path)))
 
 
-@pytest.mark.parametrize("view", duplicates.VIEWS)
-def test_a_fingerprint_is_the_same_in_every_view(view):
-    voxels = anatomy(shape=(21, 18, 9))
-    turned = np.flip(voxels.swapaxes(0, view[0]), tuple(np.flatnonzero(view[1:])))
-    assert duplicates.same_image(duplicates.fingerprint(voxels), duplicates.fingerprint(turned))
-
-
 def test_a_real_chest_is_found_again_as_windowed_jpeg(samples, tmp_path):
     voxels = read_scan(samples / "chest_ct/normal.nii.gz").voxels[:, :, 20:80]
     write_nifti(tmp_path / "a/1.nii", voxels)
@@ -369,7 +361,7 @@ def test_runs_can_fill_one_cache_at_once(tmp_path):
     with ThreadPoolExecutor(3) as runs:
         tables = list(runs.map(lambda _: cases_of(phantom_cohort(12, tmp_path)).table, range(3)))
     assert all(table.equals(tables[0]) for table in tables)
-    assert len(list(tmp_path.rglob("*.npz"))) == 12
+    assert len(list(tmp_path.rglob("*.npz"))) == 12 + 1  # the scans, and the repeats among them
 
 
 def test_the_written_phantom_is_the_generated_one(tmp_path):

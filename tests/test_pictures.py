@@ -1,15 +1,11 @@
-import io
 from itertools import combinations
 
 import numpy as np
 import pytest
-from PIL import Image
-from scipy import ndimage
 from sklearn.svm import SVC
 
 from ctgcn.errors import InputError
-from ctgcn.imaging import likeness, slices
-from ctgcn.imaging.likeness import near_duplicates, thumbnail
+from ctgcn.imaging import slices
 from ctgcn.imaging.slice_lungs import fuzzy_centres, lung_mask
 from ctgcn.training import swarm
 from ctgcn.training.swarm import Svm, fit_svm
@@ -89,25 +85,6 @@ def test_the_four_blurs_differ_and_keep_the_shape(shape):
     assert [(copy.shape, copy.dtype) for copy in copies] == [(shape, np.float32)] * 4
     assert all(copy.std() < image.std() for copy in copies)
     assert all(np.abs(a - b).mean() > 0.01 for a, b in combinations(copies, 2))
-
-
-def test_copies_and_neighbours_are_paired_and_strangers_are_not(monkeypatch):
-    monkeypatch.setattr(likeness, "BLOCK", 4)
-    noise = np.random.default_rng(0).standard_normal((6, 2, 200, 200))
-    texture = ndimage.gaussian_filter(noise, (0, 0, 3, 3))
-    shared = ndimage.gaussian_filter(chest(), 15)
-    images = list(shared + texture[:, 0] / 2)
-    saved = io.BytesIO()
-    dimmed = Image.fromarray((images[1].clip(0, 1) * 150 + 30).astype(np.uint8))
-    dimmed.resize((90, 120)).save(saved, "JPEG", quality=60)
-    neighbour = images[4] + texture[4, 1] / 6
-    images += [np.asarray(Image.open(saved)), neighbour, np.zeros((9, 9)), np.ones((9, 9))]
-    assert near_duplicates([thumbnail(image) for image in images]) == [(1, 6), (4, 7)]
-
-
-def test_many_copies_need_one_pair_each():
-    assert sorted(b for _, b in near_duplicates([thumbnail(chest())] * 300)) == [*range(1, 300)]
-    assert near_duplicates([]) == []
 
 
 def cohort(classes, patients, each=2):

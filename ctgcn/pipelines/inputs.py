@@ -16,7 +16,7 @@ from ctgcn.data.cohorts.cache import Cache
 from ctgcn.data.cohorts.cases import Cases, read_cases
 from ctgcn.data.cohorts.entry import Cohort
 from ctgcn.data.cohorts.images import grey
-from ctgcn.data.cohorts.prepare import Likeness, Preparation
+from ctgcn.data.cohorts.prepare import Preparation
 from ctgcn.errors import InputError
 from ctgcn.imaging.view import volume_input
 from ctgcn.reporting.console import Console
@@ -40,14 +40,14 @@ def volumes(config: Config) -> Preparation:
 
 
 def images(config: Config) -> Preparation:
-    from ctgcn.imaging import likeness, slices  # slow to load
+    from ctgcn.imaging import slices  # slow to load
 
     steps, size = config.steps, (config.shape[0], config.shape[1])
     return Preparation(
         lambda scan: slices.prepare(grey(scan), steps, size).astype(np.float16),
         f"image {size} {steps}",
         lambda image: image[..., 0],
-        Likeness(lambda scan: likeness.thumbnail(grey(scan)), likeness.near_duplicates),
+        is_2d=True,
     )
 
 

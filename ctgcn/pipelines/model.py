@@ -13,7 +13,7 @@ import pandas as pd
 
 from ctgcn.config import Config
 from ctgcn.data.cohorts.cases import Cases
-from ctgcn.data.cohorts.duplicates import Fingerprint, matches
+from ctgcn.data.cohorts.repeats.seen import repeats_of_saved, save_signatures
 from ctgcn.data.names import folded, key
 from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError, listing
@@ -85,11 +85,7 @@ def write_index(workdir: Path, study: Study) -> None:
         },
     }
     folder.mkdir(exist_ok=True)
-    if prints := study.cases.fingerprints:
-        signs, _, eight_bit = zip(*prints, strict=True)
-        np.savez_compressed(
-            folder / "noise.npz", signs=signs, eight_bit=eight_bit, grid=list(scans["shape"])
-        )
+    save_signatures(study.cases, folder)
     store.write_json(folder / "model.json", index, indent=None)
 
 
@@ -183,13 +179,8 @@ class Model:
                 None
             }
             seen |= [one in known for one in hashes]
-        if cases.fingerprints and (self.folder / "noise.npz").exists():
-            with np.load(self.folder / "noise.npz") as saved:
-                signs, eight_bit, grid = (
-                    saved[name][trained] for name in ("signs", "eight_bit", "grid")
-                )
-            prints = [Fingerprint(s, np.zeros(0), e) for s, e in zip(signs, eight_bit, strict=True)]
-            seen |= matches(cases.fingerprints, list(scans["shape"]), prints, grid)
+        if self.index["format"] > 1:
+            seen |= repeats_of_saved(cases, self.folder, trained)
         return scans.group.isin(scans.group[seen]).to_numpy()
 
 

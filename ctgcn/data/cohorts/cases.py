@@ -1,15 +1,15 @@
 """Reads every scan of a cohort once, and gathers what is known of each."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
-from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.cohorts.duplicates import Fingerprint, equal_pairs, find_duplicates
+from ctgcn.data.cohorts.cache import Cache, Record
+from ctgcn.data.cohorts.duplicates import Pair, equal_pairs
 from ctgcn.data.cohorts.entry import Cohort, Entry, Source
 from ctgcn.data.cohorts.identity import identify, without_placeholders
 from ctgcn.data.cohorts.prepare import Preparation, Summary, prepare, prepare_all
@@ -37,9 +37,14 @@ class Cases:
     preparation: Preparation | None  # none for features
     table: pd.DataFrame  # a row for each usable scan
     problems: tuple[Problem, ...]
-    duplicates: tuple[tuple[int, int], ...]  # rows of `table`
-    fingerprints: tuple[Fingerprint, ...]
-    alike: tuple[tuple[int, int], ...] = ()  # 2D images that look like one patient's
+    copies: tuple[Pair, ...] = ()  # rows of `table` that are one image, so need one label
+    overlaps: tuple[Pair, ...] = ()  # that show the same image in part, as in one shared slice
+    neighbours: tuple[Pair, ...] = ()  # 2D images that look like nearby slices of one scan
+
+    @property
+    def duplicates(self) -> list[Pair]:
+        """The pairs that stay in one fold, whatever their patients' ids."""
+        return sorted([*self.copies, *self.overlaps])
 
     @property
     def classes(self) -> list[str]:
@@ -49,21 +54,48 @@ class Cases:
     def entries(self) -> list[Entry]:
         return [self.cohort.entries[number - 1] for number in self.table.get("number", [])]
 
+    def entry(self, row: int) -> Entry:
+        return self.cohort.entries[self.table.number[row] - 1]
+
     def scan(self, row: int) -> Scan:
-        return cast(Source, self.entries[row].source).read()
+        return cast(Source, self.entry(row).source).read()
+
+    def arrays(self, row: int) -> dict[str, np.ndarray]:
+        """What the cache holds of a scan: the network's input, and what repeats are found by."""
+        source = cast(Source, self.entry(row).source)
+        again = partial(prepare, source, cast(Preparation, self.preparation))  # if it was emptied
+        facts, arrays = Cache(self.cohort.cache_dir).get(self.table.key[row], again)
+        if facts["digest"] != self.table.digest[row]:
+            raise InputError(f"{self.entry(row).id} changed while it was in use. Run again.")
+        return arrays
 
     def volumes(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
-        cache, entries = Cache(self.cohort.cache_dir), self.entries
         for row in rows:
-            if self.preparation is None:
-                yield np.asarray(entries[row].values)
-                continue
-            source = cast(Source, entries[row].source)
-            again = partial(prepare, source, self.preparation)  # if the cache has been emptied
-            facts, arrays = cache.get(self.table.key[row], again)
-            if facts["digest"] != self.table.digest[row]:
-                raise InputError(f"{entries[row].id} changed while it was in use. Run again.")
-            yield arrays["volume"]
+            yield (
+                self.arrays(row)["volume"]
+                if self.preparation
+                else np.asarray(self.entry(row).values)
+            )
+
+
+def _with_repeats(cases: Cases) -> Cases:
+    """Searches the scans that are not exact duplicates. The findings are cached as well."""
+    digests = list(cases.table.digest)
+    exact = equal_pairs(digests)
+    rows = sorted(set(range(len(digests))) - {copy for _, copy in exact})
+    if cases.preparation is None or len(rows) < 2:
+        return replace(cases, copies=tuple(exact))
+
+    def search() -> Record:
+        from ctgcn.data.cohorts.repeats.search import find_repeats  # slow to load
+
+        return find_repeats(rows, cases.arrays)._asdict(), {}
+
+    found, _ = Cache(cases.cohort.cache_dir).get(f"repeats {digests}", search)
+    copies, overlaps, neighbours = (
+        tuple(map(tuple, found[kind])) for kind in ("copies", "overlaps", "neighbours")
+    )
+    return replace(cases, copies=(*exact, *copies), overlaps=overlaps, neighbours=neighbours)
 
 
 def _row(number: int, entry: Entry, summary: Summary) -> dict[str, Any]:
@@ -96,7 +128,7 @@ def read_cases(
         summaries = prepare_all(sources, preparation, Cache(cohort.cache_dir), done)
     header_ids = [s.facts["header_patient"] for s in summaries if isinstance(s, Summary)]
     people = set(without_placeholders(header_ids)) - {""}
-    rows, prints, thumbnails, problems = [], [], [], []
+    rows, problems = [], []
     for number, (entry, found) in enumerate(zip(cohort.entries, summaries, strict=True), 1):
         if isinstance(found, ScanError):
             problems.append(Problem(number, entry, found))
@@ -109,29 +141,18 @@ def read_cases(
             problems.append(Problem(number, entry, error))
         else:
             rows.append(_row(number, entry, found))
-            prints += [found.fingerprint] if found.fingerprint else []
-            thumbnails += [] if found.thumbnail is None else [found.thumbnail]
-    table, duplicates, alike = pd.DataFrame(rows, dtype=object), [], []
-    if rows:
-        for column in ("vendor", "hospital", "fold"):
-            table[column] = one_spelling(table[column])
-        table["header_id"] = table.header_patient
-        table["header_patient"] = [name if name in people else "" for name in table.header_id]
-        table["study"] = without_placeholders(list(table.study))
-        digests = list(table.digest)
-        # Generated phantoms all differ, but their smooth projections can pass for copies.
-        generated = cohort.synthetic and not cohort.entries[0].row
-        duplicates = (
-            find_duplicates(digests, list(table["shape"]), prints)
-            if prints and not generated
-            else equal_pairs(digests)
-        )
-        if preparation and preparation.likeness:
-            alike = preparation.likeness.pairs(thumbnails)
-        # Ids, where both images have one, know better than a resemblance.
-        unnamed = ((table.listed_patient == "") & (table.header_patient == "")).to_numpy()
-        together = [*duplicates, *((a, b) for a, b in alike if unnamed[a] or unnamed[b])]
-        table["patient"], table["group"] = identify(table, together)
-    return Cases(
-        cohort, preparation, table, tuple(problems), tuple(duplicates), tuple(prints), tuple(alike)
-    )
+    table = pd.DataFrame(rows, dtype=object)
+    cases = Cases(cohort, preparation, table, tuple(problems))
+    if not rows:
+        return cases
+    for column in ("vendor", "hospital", "fold"):
+        table[column] = one_spelling(table[column])
+    table["header_id"] = table.header_patient
+    table["header_patient"] = [name if name in people else "" for name in table.header_id]
+    table["study"] = without_placeholders(list(table.study))
+    cases = _with_repeats(cases)
+    # Ids, where both images have one, know better than a resemblance.
+    unnamed = ((table.listed_patient == "") & (table.header_patient == "")).to_numpy()
+    likely = [(a, b) for a, b in cases.neighbours if unnamed[a] or unnamed[b]]
+    table["patient"], table["group"] = identify(table, [*cases.duplicates, *likely])
+    return cases

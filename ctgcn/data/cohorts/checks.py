@@ -1,9 +1,10 @@
 """What stops a cohort from being trained on, and what its user should be told."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.duplicates import Pair
 from ctgcn.data.features.giveaways import copies_of_the_label, telling_features
 from ctgcn.data.scans.scan import HU
 from ctgcn.errors import InputError, listing
@@ -29,13 +30,22 @@ def require_classes(labels: Iterable[str]) -> list[str]:
     return classes
 
 
+def _differing_in_label(cases: Cases, pairs: Iterable[Pair]) -> list[Pair]:
+    label = list(cases.table.get("label", []))
+    return [(a, b) for a, b in pairs if label[a] and label[b] and label[a] != label[b]]
+
+
+def _by_number(cases: Cases, pairs: Sequence[Pair]) -> str:
+    shown = (f"{cases.table.number[a]} and {cases.table.number[b]}" for a, b in pairs[:10])
+    return f"{len(pairs)} ({', '.join(shown)})"
+
+
 def conflicts(cases: Cases) -> list[str]:
-    """The duplicates whose labels differ."""
+    """The copies whose labels differ."""
     name, label = (list(cases.table.get(column, [])) for column in ("id", "label"))
     return [
         f"{name[a]} ({label[a]}) and {name[b]} ({label[b]})"
-        for a, b in cases.duplicates
-        if label[a] and label[b] and label[a] != label[b]
+        for a, b in _differing_in_label(cases, cases.copies)
     ]
 
 
@@ -92,23 +102,23 @@ def warnings(cases: Cases) -> list[str]:
             f"The cohort mixes Hounsfield units with other values ({which} are not in HU). A "
             "network can tell the two apart, so a result may reflect the format, not the disease."
         )
-    if (
-        cases.preparation
-        and cases.preparation.likeness
-        and cases.classes
-        and not cases.cohort.synthetic
-    ):
+    if cases.preparation and cases.preparation.is_2d and cases.classes:
         if unnamed := sum((table.listed_patient == "") & (table.header_patient == "")):
             found.append(
                 f"Nothing names the patient of {count(unnamed, 'image')}. Near-duplicates stay in "
                 f"one fold ({count(table.group.nunique(), 'group')} in all), but the rest may "
                 "still leak: other images of one patient make a result too good."
             )
-        if apart := [(a, b) for a, b in cases.alike if table.group[a] != table.group[b]]:
-            shown = ", ".join(f"{table.number[a]} and {table.number[b]}" for a, b in apart[:10])
+        if apart := [(a, b) for a, b in cases.neighbours if table.group[a] != table.group[b]]:
             found.append(
-                f"Pairs of images that look alike but differ in patient: {len(apart)} ({shown})."
+                "Pairs of images that look alike but differ in patient: "
+                f"{_by_number(cases, apart)}."
             )
+    if unlike := _differing_in_label(cases, cases.overlaps):
+        found.append(
+            "Pairs of scans that show the same image in part but differ in label: "
+            f"{_by_number(cases, unlike)}. Each pair stays in one fold. Check their labels."
+        )
     if (names := cases.cohort.feature_names) and (telling := telling_features(cases.entries)):
         shown = ", ".join(f"{names[at]} (AUC {auc:.2f})" for at, auc in list(telling.items())[:5])
         found.append(
@@ -139,8 +149,11 @@ def notes(cases: Cases) -> list[str]:
             "as one. If a patient has several, list them in a manifest's patient column."
         )
     if copies := len({copy for _, copy in cases.duplicates}):
-        found.append(f"Duplicates of other scans: {copies}. Each stays in its original's fold.")
-    if cases.preparation and not cases.preparation.likeness and not table.hounsfield.any():
+        found.append(
+            f"Duplicates of other scans, in whole or in part: {copies}. "
+            "Each stays in its original's fold."
+        )
+    if cases.preparation and not cases.preparation.is_2d and not table.hounsfield.any():
         found.append("The values are not Hounsfield units, and were not clipped.")
     if remarked := sum(map(bool, table.notes)):
         found.append(

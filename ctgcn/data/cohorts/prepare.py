@@ -8,7 +8,7 @@ import joblib
 import numpy as np
 
 from ctgcn.data.cohorts.cache import Cache, Record
-from ctgcn.data.cohorts.duplicates import Fingerprint, digest, fingerprint
+from ctgcn.data.cohorts.duplicates import digest
 from ctgcn.data.cohorts.entry import Source
 from ctgcn.data.scans.masks import is_mask
 from ctgcn.data.scans.scan import HU, Scan, ScanError, sample
@@ -25,27 +25,18 @@ def middle_slice(volume: np.ndarray) -> np.ndarray:
     return ((volume[::-1, ::-1, volume.shape[2] // 2].T + 2) / 4.5).clip(0, 1)
 
 
-class Likeness(NamedTuple):
-    """How 2D images are found that may be one patient's."""
-
-    thumbnail: Callable[[Scan], np.ndarray]
-    pairs: Callable[[Sequence[np.ndarray]], list[tuple[int, int]]]
-
-
 class Preparation(NamedTuple):
     """How a scan becomes a network's input. `settings` must spell all that `apply` depends on."""
 
     apply: Callable[[Scan], np.ndarray]
     settings: str
     picture: Callable[[np.ndarray], np.ndarray] | None = middle_slice  # of an input, for reports
-    likeness: Likeness | None = None  # for 2D images alone
+    is_2d: bool = False
 
 
 class Summary(NamedTuple):
     key: str  # where the cache has the input
     facts: dict[str, Any]
-    fingerprint: Fingerprint | None
-    thumbnail: np.ndarray | None = None
 
 
 def _require_usable(scan: Scan, flat: bool) -> None:
@@ -59,8 +50,10 @@ def _require_usable(scan: Scan, flat: bool) -> None:
 
 
 def prepare(source: Source, preparation: Preparation) -> Record:
+    from ctgcn.data.cohorts.repeats.signature import describe  # slow to load
+
     scan = source.read()
-    _require_usable(scan, flat=preparation.likeness is not None)
+    _require_usable(scan, flat=preparation.is_2d)
     volume = preparation.apply(scan)
     facts = {
         "vendor": scan.vendor,
@@ -78,23 +71,12 @@ def prepare(source: Source, preparation: Preparation) -> Record:
         "notes": scan.notes,
         "digest": digest(scan.voxels),
     }
-    small = {"thumbnail": preparation.likeness.thumbnail(scan)} if preparation.likeness else {}
-    return facts, {"volume": volume, **small, **fingerprint(scan.voxels)._asdict()}
-
-
-def _summary(key: str, record: Record) -> Summary:
-    facts, arrays = record
-    return Summary(
-        key,
-        facts,
-        Fingerprint(*(arrays[name] for name in Fingerprint._fields)),
-        arrays.get("thumbnail"),
-    )
+    return facts, {"volume": volume, **describe(scan.voxels)}
 
 
 def _fill(key: str, source: Source, preparation: Preparation, cache: Cache) -> Summary | ScanError:
     try:
-        return _summary(key, cache.get(key, lambda: prepare(source, preparation)))
+        return Summary(key, cache.get(key, lambda: prepare(source, preparation))[0])
     except ScanError as error:
         return ScanError(error.cause, error.detail)  # a traceback would keep the voxels alive
 
@@ -117,7 +99,7 @@ def prepare_all(
                 size += source.size()
                 jobs[index] = joblib.delayed(_fill)(key, source, preparation, cache)
                 continue
-            found[index] = _summary(key, record)
+            found[index] = Summary(key, record[0])
         except ScanError as error:
             found[index] = error
         except OSError as error:
