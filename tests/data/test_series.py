@@ -9,6 +9,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from ctgcn import InputError, read_scan
+from ctgcn.data.scans.formats.dicom_spacing import alternates
 from tests.writers import AFFINE, chest, dicom_slices, save_slices
 
 TRUTH = chest(shape=(16, 12, 20))
@@ -57,6 +58,13 @@ def test_one_of_two_phases_is_read(tmp_path, shift, tag):
 def test_phases_that_nothing_tells_apart_are_refused(tmp_path):
     with pytest.raises(InputError, match="alternate between phases"):
         read(tmp_path, part(TRUTH), part(ENHANCED, shift=0.5))
+
+
+def test_faint_enhancement_of_every_second_slice_of_a_real_chest_is_noticed(samples):
+    volume = read_scan(samples / "chest_ct/normal.nii.gz").voxels.T
+    assert not alternates(volume)
+    volume[::2] += 100 * ((volume[::2] > 20) & (volume[::2] < 60))
+    assert alternates(volume)
 
 
 @pytest.mark.parametrize("shared", [0, 1, 5])

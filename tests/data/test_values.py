@@ -59,6 +59,18 @@ def test_an_intercept_that_was_already_applied(tmp_path):
         read_scan(write_nifti(tmp_path / "a.nii", TRUTH - 1024))
 
 
+def test_lungs_that_another_program_clipped_away_are_missed(tmp_path):
+    with pytest.raises(InputError, match="lungs were clipped away"):
+        read_scan(as_dicom(tmp_path, TRUTH.clip(0).astype("u2"), -1024))
+
+
+@pytest.mark.parametrize("slope", [0.5, 3])
+def test_a_wrong_slope_does_not_give_hounsfield_units(tmp_path, slope):
+    stored = ((TRUTH + 1024) * slope).astype("u2")
+    with pytest.raises(InputError, match="check RescaleSlope"):
+        read_scan(as_dicom(tmp_path, stored, -1024))
+
+
 def test_lungs_are_not_erased_before_uneven_slices_are_interpolated(tmp_path):
     scan = read_scan(as_dicom(tmp_path, TRUTH, -1024, places=[0, 1, 2, 3, 4, 5.5, 7, 8.5]))
     np.testing.assert_array_equal(scan.voxels[:, :, 0], TRUTH[:, :, 0])

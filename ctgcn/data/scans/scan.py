@@ -77,7 +77,7 @@ def require_size(shape: Sequence[int]) -> None:
 
 def sample(voxels: np.ndarray) -> np.ndarray:
     """At most 64 evenly spread voxels along each axis."""
-    return voxels[tuple(slice(None, None, -(-size // 64)) for size in voxels.shape)]
+    return voxels[tuple(slice(None, None, -(-size // 64)) for size in voxels.shape)].copy("K")
 
 
 def to_ras(scan: Scan) -> Scan:

@@ -115,9 +115,36 @@ def _require_unwrapped_bone(some: np.ndarray, middle: np.ndarray, corner: float)
 
 def _is_in_range(middle: np.ndarray, corner: float) -> bool:
     """In a scan of the lungs alone, padding and its blurred rim do reach the middle."""
-    masked = corner < BELOW_AIR and corner in middle and _has_air(middle)
+    lung, rim = _share(middle, *AIR_OR_LUNG), _share(middle, corner + 150, BELOW_AIR)
+    masked = corner < BELOW_AIR and corner in middle and lung > rim / 2
     body = middle[middle > BELOW_AIR] if masked else middle[middle != PADDING]
     return not body.size or _share(body, BELOW_AIR, ABOVE_BONE) >= 0.85
+
+
+def _lacks_soft_tissue(some: np.ndarray) -> bool:
+    """Whether most of the body is denser than lung, and yet hardly any is near water."""
+    body = some[some > -880]
+    return (
+        body.size > 0.1 * some.size and np.median(body) > -600 and _share(body, *SOFT_TISSUE) < 0.1
+    )
+
+
+def _require_lungs_unclipped(some: np.ndarray, middle: np.ndarray) -> None:
+    """Values that were 1024 too low, and then clipped at air, leave tissue just above the floor."""
+    floor = max(some.min(), LOWEST_HU)
+    rest, edges = some[some > floor], some[[0, -1]]
+    if (
+        floor < -990
+        and np.mean(edges <= floor) > 0.7
+        and rest.size > 0.1 * some.size
+        and np.median(rest) < -940
+        and _share(middle, -900, -700) < 0.15
+        and _share(rest, *SOFT_TISSUE) < 0.03
+    ):
+        raise ScanError(
+            "soft tissue lies near -1000 and the lungs were clipped away",
+            "the rescale intercept was applied twice; convert the scan again from its source",
+        )
 
 
 def check_values(voxels: np.ndarray, ct: bool = False, intercept: float = 0) -> Checked:
@@ -156,14 +183,15 @@ def check_values(voxels: np.ndarray, ct: bool = False, intercept: float = 0) -> 
         if ct:
             notes += ("the header says CT, but the values are not Hounsfield units",)
         return Checked(without_padding(voxels), False, notes)
-    if not _is_in_range(middle, corner):
+    if not _is_in_range(middle, corner) or (promised and _lacks_soft_tissue(some)):
         if not promised:
             return Checked(without_padding(voxels), False, notes)
         raise ScanError(
-            "much of the body lies outside the range of Hounsfield units",
+            "the header promises Hounsfield units, but the body's values do not fit them",
             "check RescaleSlope, RescaleIntercept and PixelRepresentation",
         )
     _require_unwrapped_bone(some, middle, corner)
+    _require_lungs_unclipped(some, middle)
     if voxels.min() < LOWEST_HU:
         voxels = np.maximum(voxels, LOWEST_HU, out=voxels if voxels.flags.writeable else None)
     return Checked(voxels, True, notes)

@@ -7,6 +7,8 @@ import numpy as np
 from ctgcn.data.scans.scan import LOWEST_HU, require_size
 
 SAME_PLACE_MM = 0.01
+# The rows of a detector differ by less.
+LEAST_ENHANCEMENT_HU = 8
 
 
 def distinct(depths: np.ndarray) -> np.ndarray:
@@ -52,20 +54,33 @@ def even_out(volume: np.ndarray, depths: np.ndarray) -> np.ndarray:
     return even
 
 
-def alternates(volume: np.ndarray) -> bool:
-    """Whether several slices in a row are more like the second or third next than like the next.
+def _in_a_row(flags: np.ndarray, count: int) -> bool:
+    return len(flags) >= count and np.convolve(flags, np.ones(count), "valid").max() == count
 
-    Anatomy changes steadily along a scan, so these are slices of two or three phases in turn.
+
+def _tissue_shifts(slices: np.ndarray) -> np.ndarray:
+    """Whether soft tissue gets brighter (1) or darker (-1) to the next slice, beyond noise."""
+    soft = (slices > -200) & (slices < 500)
+    both = soft[1:] & soft[:-1]
+    changes, count = np.diff(slices, axis=0) * both, np.maximum(both.sum(1), 1)
+    mean, error = changes.sum(1) / count, np.sqrt(np.square(changes).sum(1)) / count
+    return np.sign(mean) * (np.abs(mean) > np.maximum(4 * error, LEAST_ENHANCEMENT_HU))
+
+
+def alternates(volume: np.ndarray) -> bool:
+    """Whether (slices, rows, columns) holds slices of two or three phases in turn.
+
+    Anatomy changes steadily along a scan. Between phases, tissue brightens and darkens by turns,
+    or slices are more like the second or third next than like the next.
     """
-    rows, columns = (-(-size // 32) for size in volume.shape[1:])
-    small = np.maximum(volume[:, ::rows, ::columns].astype(np.float32), LOWEST_HU)
+    rows, columns = (-(-size // 48) for size in volume.shape[1:])
+    small = volume[:, ::rows, ::columns].reshape(len(volume), -1).astype(np.float32)
+    small = np.maximum(small, LOWEST_HU)
 
     def unlike(lag: int) -> np.ndarray:
-        return np.abs(small[lag:] - small[:-lag]).mean((1, 2))
+        return np.abs(small[lag:] - small[:-lag]).mean(1)
 
-    for lag in (2, 3):
-        if len(small) >= lag + 4:
-            odd = unlike(1)[: 1 - lag] > 1.25 * unlike(lag) + 1
-            if np.convolve(odd, np.ones(4), "valid").max() == 4:
-                return True
-    return False
+    shifts, next_one = _tissue_shifts(small), unlike(1)
+    return _in_a_row(shifts[1:] * shifts[:-1] < 0, 5) or any(
+        _in_a_row(next_one[: 1 - lag] > 1.25 * unlike(lag) + 1, 4) for lag in (2, 3)
+    )
