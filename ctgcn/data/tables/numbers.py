@@ -1,6 +1,7 @@
 """Reads the cells of a table as numbers. An empty cell becomes NaN."""
 
 import re
+import unicodedata
 from array import array
 from collections.abc import Sequence
 from math import inf, isfinite, isnan, nan
@@ -31,7 +32,7 @@ def number(cell: str) -> float:
     try:
         return inf if "_" in cell else float(cell.replace(",", "."))
     except ValueError:
-        cell = cell.replace("\N{MINUS SIGN}", "-")
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     if found := GROUPED.fullmatch(cell):
         thousands = "," if found["point"] else r"\." if found["comma"] else r"[\s'\u2019]"
         cell = re.sub(thousands, "", cell)
