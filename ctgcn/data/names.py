@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from ctgcn.errors import InputError
 
@@ -127,6 +128,7 @@ def class_key(name: str) -> str:
     return "".join(chars) or text
 
 
+@lru_cache(1024)  # a long table has few labels, and its entries then share them
 def class_name(text: str) -> str:
     """Trimmed and case-folded; empty if it only says that the label is unknown."""
     name = folded(text)

@@ -65,6 +65,9 @@ def test_row_numbers_do_not_outvote_ids_or_shift_rows(opened):
     shuffled = X.assign(scan_id=IDS).iloc[SHUFFLE].assign(id=ROW)
     assert_holds(opened(LABELS.assign(id=ROW, scan_id=IDS), shuffled), X)
     assert_holds(opened(LABELS.assign(patient=ROW + 1), X.assign(**{"": ROW})), X)
+    shuffled = X.assign(patient=ROW).iloc[SHUFFLE].assign(id=ROW)
+    assert_holds(opened(LABELS.assign(patient=ROW), shuffled), X)
+    assert_holds(opened(LABELS.assign(patient=SHUFFLE), X.assign(reader_id=ROW % 3)), X)
 
 
 def test_rows_that_only_one_table_has_are_listed(opened):

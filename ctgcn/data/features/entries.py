@@ -15,6 +15,7 @@ from ctgcn.data.features.match import match_rows
 from ctgcn.data.features.read import FeatureOptions, FeatureTable, read_feature_file
 from ctgcn.data.names import key, known
 from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.tables import limits
 from ctgcn.data.tables.manifest import Row
 from ctgcn.errors import InputError
 
@@ -83,10 +84,18 @@ def _entries(rows: Sequence[Row], values: Sequence[np.ndarray | None]) -> tuple[
 def from_one_table(name: str, features: FeatureTable, named: Mapping[str, str]) -> Cohort:
     """The cohort of a table that has a manifest's columns and the features."""
     require_features(features, "graph_cv needs --features, or features in the --data table.")
+    limits.SCANS.require(features.path, len(features.rows))
     ids = _id_columns(features.rows, features.numbering)
     rows, notes = _with_patients(features.rows, ids, named)
     entries = _entries(rows, list(features.values))
     return Cohort(name, entries, notes=(*features.notes(), *notes), feature_names=features.names)
+
+
+def _completed(row: Row, given: Row | None, copied: set[str]) -> Row:
+    """A manifest's row with the patient of its features, if it has none, and without `copied`."""
+    if given and "patient" in given.cells and not known(row.cells.get("patient", "")):
+        row = replace(row, cells={**row.cells, "patient": given.cells["patient"]})
+    return replace(row, others=_without(row.others, copied)) if copied else row
 
 
 def from_two_tables(name: str, rows: list[Row], path: Path, options: FeatureOptions) -> Cohort:
@@ -94,7 +103,8 @@ def from_two_tables(name: str, rows: list[Row], path: Path, options: FeatureOpti
     listed = {key(column) for column in rows[0].others}
     features = read_feature_file(path, len(rows), replace(options, shared=listed))
     given, wanted = features.rows, options.named.get("patient")
-    if wanted and "patient" not in (*rows[0].cells, *given[0].cells):
+    has_patients = "patient" in (*rows[0].cells, *given[0].cells)
+    if wanted and not has_patients:
         raise InputError(f"Neither the manifest nor {path} has a column {wanted!r}.")
     match = match_rows(path, rows, given)
     if not options.known:
@@ -104,32 +114,26 @@ def from_two_tables(name: str, rows: list[Row], path: Path, options: FeatureOpti
     # A manifest that has all the features too would have each screened as a confounder.
     copied = rows[0].others.keys() & set(features.names)
     copied = copied if len(copied) > SHEET_COLUMNS else set()
-    pairs = [(row, at) for row, found in zip(rows, match.rows, strict=True) for at in found or [-1]]
-    joined = []
-    for row, at in pairs:
-        cells = dict(row.cells)
-        if "patient" in given[0].cells and not known(cells.get("patient", "")):
-            cells["patient"] = given[at].cells["patient"] if at >= 0 else ""
-        joined.append(Row(row.number, cells, _without(row.others, copied)))
-    ids = {
-        column: [cells[at] if at >= 0 else f"row {row.number}" for row, at in pairs]
-        for column, cells in _id_columns(given, features.numbering).items()
-    }
-    joined, notes = _with_patients(joined, ids | _id_columns(joined), options.named)
-    entries = _entries(joined, [features.values[at] if at >= 0 else None for _, at in pairs])
-
-    used = {at for _, at in pairs}
-    left_out = [
-        (match.on[0].given.cells[at], NOT_LISTED) for at in range(len(given)) if at not in used
+    # An entry for each row of features that the manifest names, and for each row without any.
+    places = [at for found in match.rows for at in found or [-1]]
+    joined = [
+        _completed(row, given[at] if at >= 0 else None, copied)
+        for row, found in zip(rows, match.rows, strict=True)
+        for at in found or [-1]
     ]
-    how = (
-        f"The features are joined to the manifest on {', '.join(p.listed.name for p in match.on)}."
-        if match.on
-        else "The features share no id column with the manifest, so their rows are paired in order."
-    )
-    notes = (*features.notes(), how, *notes)
+    notes = [*features.notes(), match.note]
+    if not has_patients:
+        ids = {
+            column: [cells[at] if at >= 0 else f"entry {n}" for n, at in enumerate(places)]
+            for column, cells in _id_columns(given, features.numbering).items()
+        }
+        joined, guessed = _with_patients(joined, ids | _id_columns(joined), options.named)
+        notes += guessed
+    unused = sorted(set(range(len(given))) - set(places))
+    left_out = tuple((match.on[0].given.cells[at], NOT_LISTED) for at in unused)
+    entries = _entries(joined, [features.values[at] if at >= 0 else None for at in places])
     return Cohort(
-        name, entries, left_out=tuple(left_out), notes=notes, feature_names=features.names
+        name, entries, left_out=left_out, notes=tuple(notes), feature_names=features.names
     )
 
 

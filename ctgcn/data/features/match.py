@@ -1,6 +1,7 @@
 """Joins a manifest to a table of features, and checks that the two tell the same story."""
 
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,6 +45,13 @@ class Match(NamedTuple):
     on: list[Pair]  # what they were joined on; nothing if they are paired by position
     ids: list[Pair]  # all the id columns that the tables share
 
+    @property
+    def note(self) -> str:
+        if not self.on:
+            return "The features share no id column with the manifest: rows are paired in order."
+        names = ", ".join(pair.listed.name for pair in self.on)
+        return f"The features are joined to the manifest on {names}."
+
 
 def _columns(rows: Sequence[Row]) -> dict[str, Column]:
     """By role, or else by the `key` of their name."""
@@ -52,7 +60,8 @@ def _columns(rows: Sequence[Row]) -> dict[str, Column]:
 
 
 def _exact(cell: str) -> str:
-    return folded(known(cell)).replace("\\", "/")
+    # Equal ids share one string, which matters in a long table.
+    return sys.intern(folded(known(cell)).replace("\\", "/"))
 
 
 def _loose(cell: str) -> str:
@@ -86,35 +95,49 @@ def _is_unique(cells: Sequence[str]) -> bool:
     return all(cells) and len(set(cells)) == len(cells)
 
 
+def _hold_the_same_ids(pair: Pair) -> bool:
+    """For columns of different names. Numbers have much in common by chance, and words do not."""
+    left, right = set(pair.left) - {""}, set(pair.right) - {""}
+    if pair.counting:
+        return left == right
+    if all(map(str.isdigit, left & right)):
+        return len(left & right) > 0.8 * max(len(left), len(right))
+    return pair.overlap > 0.5
+
+
+def _is_index(pair: Pair) -> bool:
+    """Whether one side is only what pandas or R wrote in front of each row."""
+    sides = ((pair.listed.name, pair.left), (pair.given.name, pair.right))
+    return any(ROW_NUMBER.fullmatch(key(name)) and counts_rows(cells) for name, cells in sides)
+
+
 def _id_pairs(path: Path, listed: dict[str, Column], given: dict[str, Column]) -> list[Pair]:
     """The id columns that the tables share: by their names, or else by their values."""
-    left, right = ({n: c for n, c in side.items() if _is_id(n, c)} for side in (listed, given))
-    shared = sorted((left.keys() | right.keys()) & listed.keys() & given.keys())
+    left, right = ([n for n, c in side.items() if _is_id(n, c)] for side in (listed, given))
+    shared = [name for name in listed if name in given and name in (*left, *right)]
     shared.sort(key=lambda name: (*ID_ROLES, name).index(name))
     named = [_pair(listed[name], given[name]) for name in shared]
-    if not any(_is_unique(pair.left) and pair.overlap and not pair.counting for pair in named):
-        crossed = [_pair(left[a], right[b]) for a in left for b in right if a != b]
-    else:
-        crossed = []
-    # 0, 1, 2, ... and 1, 2, 3, ... have much in common by chance.
-    alike = [p for p in crossed if (set(p.left) == set(p.right) if p.counting else p.overlap > 0.5)]
-    found, unclear = [], []
-    for pair in (pair for pair in named + alike if pair.overlap):
-        sides = zip((pair.listed, pair.given), (pair.left, pair.right), strict=True)
-        if not any(ROW_NUMBER.fullmatch(key(c.name)) and counts_rows(cells) for c, cells in sides):
-            found.append(pair)
-        elif pair.left != pair.right and set(pair.left) == set(pair.right):
-            unclear.append(pair)
     # Two tables that each number their own rows agree whatever the order.
-    found = [p for p in found if p.counting < 2 or p.listed.name in ID_ROLES] or found
-    if found:
-        return found
-    if unclear:
-        raise InputError(
-            f"{path}: it is unclear whether the column {unclear[0].given.name or '(unnamed)'!r} "
-            f"holds the ids of the manifest's {unclear[0].listed.name!r}, or only numbers the "
-            "rows. Call it id in both files to join on it, or remove it to pair the rows in order."
-        )
+    telling = {
+        name: pair
+        for name, pair in zip(shared, named, strict=True)
+        if pair.overlap and not _is_index(pair) and (pair.counting < 2 or name in ID_ROLES)
+    }
+    if any(_is_unique(pair.left) for pair in telling.values()):
+        return list(telling.values())
+    left, right = ([name for name in names if name not in telling] for names in (left, right))
+    crossed = [_pair(listed[a], given[b]) for a in left for b in right if a != b]
+    possible = [pair for pair in named if pair.overlap] + list(filter(_hold_the_same_ids, crossed))
+    ids = [pair for pair in possible if not _is_index(pair)]
+    if ids:
+        return [pair for pair in ids if pair.counting < 2] or ids
+    for pair in possible:
+        if pair.left != pair.right and set(pair.left) == set(pair.right):
+            raise InputError(
+                f"{path}: it is unclear whether the column {pair.given.name or '(unnamed)'!r} "
+                f"holds the ids of the manifest's {pair.listed.name!r}, or only numbers the rows. "
+                "Call it id in both files to join on it, or remove it to pair the rows in order."
+            )
     meant = [p for p in crossed if p.listed.name == "patient" and key(p.given.name) == "id"]
     for pair in named + meant:
         are_ids = not pair.counting or pair.listed.name == pair.given.name in ID_ROLES
@@ -190,7 +213,8 @@ def _require_agreement(
 
 
 def _label_pair(listed: Column, given: Column) -> Pair:
-    left, right = ([class_key(class_name(c)) for c in side.cells] for side in (listed, given))
+    keys = {cell: class_key(class_name(cell)) for cell in {*listed.cells, *given.cells}}
+    left, right = ([keys[cell] for cell in side.cells] for side in (listed, given))
     return Pair(listed, given, left, right)
 
 

@@ -28,6 +28,7 @@ class FeatureOptions:
     known: Sequence[str] = ()  # a model's features, which are features whatever they look like
     text: Collection[str] = ()  # by `key`, further columns that are not features
     shared: Collection[str] = ()  # by `key`, the manifest's columns, which may be ids
+    most_rows: limits.Limit = limits.ROWS
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ def read_features(table: Table, roles: Mapping[str, int], options: FeatureOption
     others = [p for p, name in enumerate(header) if p not in taken and (name or any(sample[p]))]
     as_text = [p for p in others if p in roles.values() or not BOOKKEEPING.fullmatch(keys[p])]
     as_text += [p for p in sorted(taken) if keys[p] in options.shared and is_whole(sample[p])]
-    values, lines = parse(table, numeric, as_text)
+    values, lines = parse(table, numeric, as_text, options.most_rows)
     features = FeatureTable(
         table.path,
         tuple(header[place] or f"#{place + 1}" for place in numeric),
@@ -149,7 +150,7 @@ def _read_array(path: Path, known: Sequence[str]) -> FeatureTable:
     if not values.size:
         raise InputError(f"{path} is empty.")
     limits.ARRAY_VALUES.require(path, values.size, "Give fewer features.")
-    limits.ROWS.require(path, len(values), "Give a row for each scan.")
+    limits.SCANS.require(path, len(values), "Give a row for each scan.")
     values = np.array(values, np.result_type(values, np.float32)).reshape(len(values), -1)
     if len(faults := np.argwhere(np.isinf(values))):
         raise InputError(
@@ -200,4 +201,6 @@ def read_feature_file(path: Path, count: int, options: FeatureOptions) -> Featur
     there = {"", *map(key, table.header)}
     named = {r: name for r, name in options.named.items() if key(name) in there or r == "label"}
     roles = {role: places[0] for role, places in role_candidates(table.header, named).items()}
-    return read_features(table, roles, options)
+    most = min(max(10 * count, 50_000), limits.SCANS.most)
+    most_rows = limits.Limit(most, f"rows of features for a manifest of {count}")
+    return read_features(table, roles, replace(options, most_rows=most_rows))

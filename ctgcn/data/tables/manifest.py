@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from ctgcn.data.cohorts.entry import Entry, Source
 from ctgcn.data.names import class_name, key, known, tidy, vendor_name
 from ctgcn.data.scans.read import Files
 from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.tables import limits
 from ctgcn.data.tables.table import Line, Table, read_table
 from ctgcn.errors import InputError
 
@@ -137,7 +139,10 @@ def as_rows(
 
 def manifest_rows(table: Table, roles: Mapping[str, int]) -> list[Row]:
     places = [place for place, name in enumerate(table.header) if name]
-    return as_rows(table.header, roles, places, table.columns(places))
+    lines = islice(table.columns(places), limits.SCANS.most + 1)
+    rows = as_rows(table.header, roles, places, lines)
+    limits.SCANS.require(table.path, len(rows))
+    return rows
 
 
 def is_synthetic(table: Table) -> bool:

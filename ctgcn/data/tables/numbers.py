@@ -86,7 +86,12 @@ class DecimalMarks:
             )
 
 
-def parse(table: Table, numeric: Sequence[int], as_text: Sequence[int]) -> Parsed:
+def parse(
+    table: Table,
+    numeric: Sequence[int],
+    as_text: Sequence[int],
+    most_rows: limits.Limit = limits.ROWS,
+) -> Parsed:
     """Reads the table once: the `numeric` columns into an array, and others as they are written.
 
     A column without a single number, such as one of rare remarks, comes back empty.
@@ -94,6 +99,7 @@ def parse(table: Table, numeric: Sequence[int], as_text: Sequence[int]) -> Parse
     values, lines, faults, marks = array("d"), list[Line](), dict[int, str](), DecimalMarks()
     for row, cells in table.rows(least_cells=max(numeric, default=-1) + 1):
         lines.append((row, [cells[place] for place in as_text]))
+        most_rows.require(table.path, len(lines))
         limits.TEXT_CELLS.require(table.path, len(lines) * len(as_text))
         chosen = [cells[place] for place in numeric]
         joined = "".join(chosen)
