@@ -121,12 +121,14 @@ def _is_in_range(middle: np.ndarray, corner: float) -> bool:
     return not body.size or _share(body, BELOW_AIR, ABOVE_BONE) >= 0.85
 
 
-def _lacks_soft_tissue(some: np.ndarray) -> bool:
-    """Whether most of the body is denser than lung, and yet hardly any is near water."""
+def _has_wrong_slope(some: np.ndarray) -> bool:
+    """Whether a body in air has soft tissue's narrow peak of values, but far from water."""
     body = some[some > -880]
-    return (
-        body.size > 0.1 * some.size and np.median(body) > -600 and _share(body, *SOFT_TISSUE) < 0.1
-    )
+    if not 0.1 < body.size / some.size < 0.9 or _share(body, *SOFT_TISSUE) >= 0.1:
+        return False
+    peak = float(np.median(body))
+    width = 0.08 * (peak - LOWEST_HU)
+    return peak > -600 and _share(body, peak - width, peak + width) > 0.33
 
 
 def _require_lungs_unclipped(some: np.ndarray, middle: np.ndarray) -> None:
@@ -183,7 +185,7 @@ def check_values(voxels: np.ndarray, ct: bool = False, intercept: float = 0) -> 
         if ct:
             notes += ("the header says CT, but the values are not Hounsfield units",)
         return Checked(without_padding(voxels), False, notes)
-    if not _is_in_range(middle, corner) or (promised and _lacks_soft_tissue(some)):
+    if not _is_in_range(middle, corner) or (promised and _has_wrong_slope(some)):
         if not promised:
             return Checked(without_padding(voxels), False, notes)
         raise ScanError(
