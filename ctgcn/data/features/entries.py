@@ -150,4 +150,4 @@ def feature_summary(entry: Entry) -> Summary | ScanError:
     owner = b"" if telling else repr((entry.id, entry.patient)).encode()
     facts = dict.fromkeys(("vendor", "hospital", "header_patient", "study"), "")
     digest = hashlib.sha256(values.tobytes() + owner).hexdigest()
-    return Summary("", facts | {"acquisition": {}, "notes": [], "digest": digest}, None)
+    return Summary("", facts | {"acquisition": {}, "notes": [], "digest": digest})
