@@ -70,6 +70,7 @@ CASES = {
     "complex": ((2, 5, 2), 3, {"param_dtype": jnp.complex64}),
     "precision": ((2, 5, 4, 2), (3, 3), {"precision": "highest"}),
     "empty batch": ((0, 5, 4, 2), (3, 3), {}),
+    "a transformer's patches": ((2, 16, 8, 8, 1), (8, 8, 8), {"strides": 8}),
     "4D": ((1, 3, 3, 3, 3, 2), (2, 2, 2, 2), {}),
 }
 
@@ -183,6 +184,10 @@ def test_a_layer_given_xla_s_convolution_keeps_it_and_has_forward_derivatives(ki
         run = partial(layer.apply, {"params": {"kernel": np.ones((3, 3, 3, 2, 2), "f")}})
         assert uses_xla(run, VOLUMES)
         np.testing.assert_allclose(*jax.jvp(run, [VOLUMES], [VOLUMES]))
+
+
+def test_a_kernel_with_very_many_taps_is_left_to_xla():
+    assert uses_xla(Conv(2, (8, 8, 8), 8).init_with_output, KEY, VOLUMES)
 
 
 def test_an_unknown_algorithm_is_refused():

@@ -13,19 +13,21 @@ from ctgcn.errors import InputError
 from ctgcn.models.backbones import densenet, googlenet, inception, light, mobilenet, resnet, vgg
 from ctgcn.models.backbones.layers import Layers
 
-# The mean and the deviation of red, green and blue.
+# The mean and the standard deviation of red, green and blue.
 Colours = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET: Colours = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CENTRED: Colours = ((0.5,) * 3, (0.5,) * 3)
 
 
 class Architecture(NamedTuple):
-    trunk: Callable[[Layers, Array], Array]
+    """What there is to know of one 2D network."""
+
+    trunk: Callable[[Layers, Array], Array]  # from images to features
     min_side: int  # of the images that it takes, in pixels
     hub: str | None = None  # the repository of its ImageNet weights
     size: tuple[int, int] = (224, 224)  # the usual height and width
     colours: Colours | None = IMAGENET  # None: not an ImageNet network
-    epsilon: float = 1e-5
+    epsilon: float = 1e-5  # of its batch normalisation
 
 
 BACKBONES = {
@@ -46,6 +48,7 @@ BACKBONES = {
 
 
 def architecture(name: str) -> Architecture:
+    """The entry of `BACKBONES`, or an error that lists the names."""
     if name not in BACKBONES:
         raise InputError(f"There is no backbone {name!r}. Choose from {', '.join(BACKBONES)}.")
     return BACKBONES[name]

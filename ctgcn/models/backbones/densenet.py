@@ -7,10 +7,10 @@ from jax import Array
 from ctgcn.models.backbones.layers import Layers
 from ctgcn.models.conv.dispatch import max_pool_3x3
 
-GROWTH = 32
+GROWTH = 32  # the channels that each dense layer adds
 
 
-def _grow(layers: Layers, x: Array, name: str) -> Array:
+def _dense_layer(layers: Layers, x: Array, name: str) -> Array:
     y = layers.conv(nn.relu(layers.norm(x, f"{name}.norm1")), f"{name}.conv1", 4 * GROWTH, 1)
     y = layers.conv(nn.relu(layers.norm(y, f"{name}.norm2")), f"{name}.conv2", GROWTH, 3)
     return jnp.concatenate([x, y], -1)
@@ -31,5 +31,5 @@ def densenet121(layers: Layers, x: Array) -> Array:
         if block:
             x = _transition(layers, x, f"features.transition{block}")
         for layer in range(depth):
-            x = _grow(layers, x, f"features.denseblock{block + 1}.denselayer{layer + 1}")
+            x = _dense_layer(layers, x, f"features.denseblock{block + 1}.denselayer{layer + 1}")
     return nn.relu(layers.norm(x, "features.norm5")).mean((1, 2))

@@ -21,19 +21,18 @@ BLOCKS = {
 }
 
 
-def _block(layers: Layers, x: Array, name: str, widths: tuple[int, ...]) -> Array:
+def _inception_block(layers: Layers, x: Array, name: str, widths: tuple[int, ...]) -> Array:
     branches = [layers.conv_bn_relu(x, f"{name}.branch1", widths[0], 1)]
     for branch, (narrow, wide) in (("branch2", widths[1:3]), ("branch3", widths[3:5])):
         y = layers.conv_bn_relu(x, f"{name}.{branch}.0", narrow, 1)
         branches.append(layers.conv_bn_relu(y, f"{name}.{branch}.1", wide, 3))
     pooled = max_pool_3x3(x, 1, [(1, 1)] * 2)
-    return jnp.concatenate(
-        [*branches, layers.conv_bn_relu(pooled, f"{name}.branch4.1", widths[5], 1)], -1
-    )
+    branches.append(layers.conv_bn_relu(pooled, f"{name}.branch4.1", widths[5], 1))
+    return jnp.concatenate(branches, -1)
 
 
 def _halve(x: Array) -> Array:
-    """The last window may hang over the edge."""
+    """A 3x3 max-pool of stride 2 whose last window may hang over the edge."""
     return max_pool_3x3(x, 2, [(0, 1 - size % 2) for size in x.shape[1:3]])
 
 
@@ -45,5 +44,5 @@ def googlenet(layers: Layers, x: Array) -> Array:
             x = _halve(x)
         elif name == "5a":
             x = max_pool_2(x)
-        x = _block(layers, x, f"inception{name}", widths)
+        x = _inception_block(layers, x, f"inception{name}", widths)
     return x.mean((1, 2))

@@ -12,12 +12,12 @@ from ctgcn.models.conv import Conv, ConvMaxPool
 from ctgcn.models.norm import BatchNorm
 
 # He's scale keeps the signal alive through VGG, which has no normalisation.
-INITIAL = nn.initializers.he_uniform()
+KERNEL_INIT = nn.initializers.he_uniform()
 
 
 @dataclass(frozen=True)
 class Layers:
-    """Adds layers to the module that is being called."""
+    """Adds named layers to the Flax module that is being called, so a network is a function."""
 
     train: bool
     epsilon: float
@@ -32,7 +32,7 @@ class Layers:
         options.setdefault("padding", tuple((w // 2, w // 2) for w in widths))
         options.setdefault("use_bias", False)
         layer = ConvMaxPool if options.pop("pool", False) else Conv
-        return layer(features, widths, kernel_init=INITIAL, name=name, **options)(x)
+        return layer(features, widths, kernel_init=KERNEL_INIT, name=name, **options)(x)
 
     def norm(self, x: Array, name: str) -> Array:
         return BatchNorm(self.epsilon, name=name)(x, self.train)
@@ -43,11 +43,11 @@ class Layers:
 
     def dense(self, x: Array, name: str, features: int) -> Array:
         """A hidden layer with its ReLU."""
-        return nn.relu(nn.Dense(features, kernel_init=INITIAL, name=name)(x))
+        return nn.relu(nn.Dense(features, kernel_init=KERNEL_INIT, name=name)(x))
 
 
 def flatten(x: Array, grid: tuple[int, int]) -> Array:
-    """PyTorch's adaptive average pool to `grid`, then one row an image, in its order of values."""
+    """PyTorch's adaptive average pool to `grid`, then PyTorch's flatten, with the channels first."""
     for axis, cells in enumerate(grid, 1):
         size = x.shape[axis]
         if size != cells:

@@ -9,11 +9,11 @@ SIZE = (40, 80)
 
 
 def light(widths: tuple[int, ...], hidden: tuple[int, ...], layers: Layers, x: Array) -> Array:
+    """Pooled 3x3 convolutions with `widths` channels, then dense layers of `hidden` units."""
     for index, width in enumerate(widths):
         # Normalisation and ReLU cost a quarter after the pool.
-        x = nn.relu(
-            layers.norm(layers.conv(x, f"convs.{index}", width, 3, pool=True), f"norms.{index}")
-        )
+        x = layers.conv(x, f"convs.{index}", width, 3, pool=True)
+        x = nn.relu(layers.norm(x, f"norms.{index}"))
     shrink = 2 ** len(widths)
     x = flatten(x, (-(-SIZE[0] // shrink), -(-SIZE[1] // shrink)))
     for index, width in enumerate(hidden):

@@ -9,9 +9,8 @@ from ctgcn.models.conv.dispatch import max_pool_3x3
 
 def _bottleneck(layers: Layers, x: Array, name: str, width: int, stride: int) -> Array:
     y = nn.relu(layers.norm(layers.conv(x, f"{name}.conv1", width, 1), f"{name}.bn1"))
-    y = nn.relu(
-        layers.norm(layers.conv(y, f"{name}.conv2", width, 3, strides=stride), f"{name}.bn2")
-    )
+    y = layers.conv(y, f"{name}.conv2", width, 3, strides=stride)
+    y = nn.relu(layers.norm(y, f"{name}.bn2"))
     y = layers.norm(layers.conv(y, f"{name}.conv3", 4 * width, 1), f"{name}.bn3")
     if x.shape != y.shape:
         x = layers.conv(x, f"{name}.downsample.0", 4 * width, 1, strides=stride)

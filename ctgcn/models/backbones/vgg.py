@@ -13,7 +13,7 @@ def vgg(depths: tuple[int, ...], layers: Layers, x: Array) -> Array:
         for left in reversed(range(depth)):
             x = nn.relu(layers.conv(x, f"features.{index}", width, 3, use_bias=True, pool=not left))
             index += 2
-        x = x[:, :rows, :columns]  # the merged pool rounds up, and VGG's rounds down
+        x = x[:, :rows, :columns]  # the fused pool rounds up, and VGG's rounds down
         index += 1
     x = layers.dense(flatten(x, (7, 7)), "pre_logits.fc1", 4096)
     return layers.dense(x, "pre_logits.fc2", 4096)

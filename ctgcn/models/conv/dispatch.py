@@ -20,6 +20,8 @@ ALGORITHM = jax.make_user_context(None)
 # In 2D, Winograd needs this many pixels in the batch to repay the transform of its kernel, and
 # this many multiplications to repay the second that it takes to compile.
 MIN_PIXELS, MIN_PRODUCTS = 768, 2e8
+# im2col cuts one slice for each tap of the kernel. More than this take too long to compile.
+MAX_TAPS = 7**3
 
 
 def _uses_xla() -> bool:
@@ -72,7 +74,7 @@ def convolve(
         and {*options.get("lhs_dilation", [1])} == {1}
         and (on_cpu or options.get("precision") is None)  # a CPU has one precision
     )
-    if supported and not _uses_xla():
+    if supported and prod(widths) <= MAX_TAPS and not _uses_xla():
         return _by_shape(x, kernel, window, groups, pool)
     own_gradient = supported and on_cpu and groups == 1
     y = native.convolve_on_cpu(x, kernel, window) if own_gradient else by_xla()

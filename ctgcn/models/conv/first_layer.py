@@ -1,7 +1,8 @@
 """A 3-wide convolution of few input channels together with its max-pool: a network's first layer.
 
-Patches are gathered a few planes at a time, with the members of each pooling window as separate
-columns. The product is pooled while it is in the cache, so the unpooled image is never laid out.
+Patches are gathered a few planes at a time, as in im2col, with the members of each 2-wide pooling
+window as separate columns. The product is pooled while it is in the cache, so the unpooled image
+is never stored.
 """
 
 from math import prod
@@ -17,8 +18,8 @@ from ctgcn.models.conv.pooling import max_over
 CHUNK_WINDOWS = 512
 
 
-def _reads(size: int) -> np.ndarray:
-    """(tap, member, window): the place that is read along a padded axis.
+def _input_positions(size: int) -> np.ndarray:
+    """(tap, member, window): the position that is read along a padded axis.
 
     Along an odd axis the last window has one member twice, which leaves its maximum as it is.
     """
@@ -27,22 +28,24 @@ def _reads(size: int) -> np.ndarray:
 
 
 def convolve_and_pool(x: Array, kernel: Array) -> Array:
-    """For stride 1 and a border of 1, in 2D or 3D."""
+    """For stride 1 and a padding of 1, in 2D or 3D."""
     n, *sizes, channels = x.shape
     rank, features, halves = len(sizes), kernel.shape[-1], [-(-size // 2) for size in sizes]
     x = jnp.pad(jnp.moveaxis(x, -1, -2), [(0, 0), *[(1, 1)] * (rank - 1), (0, 0), (0, 0)])
     # A product with zeros and ones copies the last axis, so that each read along it is one row.
-    copy = np.arange(1, sizes[-1] + 1)[:, None] == _reads(sizes[-1]).ravel()
+    copy = np.arange(1, sizes[-1] + 1)[:, None] == _input_positions(sizes[-1]).ravel()
     rows = jnp.matmul(
         x.reshape(-1, sizes[-1]), copy.astype(x.dtype), precision=lax.Precision.HIGHEST
     )
     rows = rows.reshape(-1, halves[-1])
     # Row numbers as (middle tap, last tap, channel, middle member, last member, middle window).
-    middle = _reads(sizes[1]) if rank == 3 else np.zeros((1, 1, 1), int)
+    middle = _input_positions(sizes[1]) if rank == 3 else np.zeros((1, 1, 1), int)
     last = np.arange(6 * channels).reshape(channels, 3, 2).swapaxes(0, 1)
     inner = middle[:, None, None, :, None] * last.size + last[None, :, :, None, :, None]
     inner = inner.reshape(1, -1, 1, 2 ** (rank - 1), 1, middle.shape[-1]).astype(np.int32)
-    first = np.arange(n)[:, None, None, None] * (sizes[0] + 2) + _reads(sizes[0]).transpose(2, 0, 1)
+    first = np.arange(n)[:, None, None, None] * (sizes[0] + 2) + _input_positions(
+        sizes[0]
+    ).transpose(2, 0, 1)
     starts = first.reshape(-1, 3, 2) * (len(rows) // n // (sizes[0] + 2))
     u = kernel.reshape(-1, features).T
 

@@ -41,11 +41,11 @@ def permute(x: Array, axes: Sequence[int]) -> Array:
 
 
 @jax.custom_vjp
-def _narrowing(x: Array, w: Array) -> Array:
+def _matmul_to_fewer_columns(x: Array, w: Array) -> Array:
     return x @ w
 
 
-_narrowing.defvjp(
+_matmul_to_fewer_columns.defvjp(
     lambda x, w: (x @ w, (x, w)),
     lambda saved, g: (g @ saved[1].mT, unfused(jnp.matrix_transpose, g.mT @ saved[0])),
 )
@@ -53,19 +53,19 @@ _narrowing.defvjp(
 
 def matmul(x: Array, w: Array) -> Array:
     """`x @ w`. The gradient of `w` is computed with its shorter side first: half again as fast."""
-    return _narrowing(x, w) if w.shape[-2] > w.shape[-1] else x @ w
+    return _matmul_to_fewer_columns(x, w) if w.shape[-2] > w.shape[-1] else x @ w
 
 
 def in_chunks(block: ArrayMap, x: Array, size: int) -> Array:
     """`block` over at most `size` samples at a time, so that its large intermediates stay few.
 
-    Only pooling winners are kept for the gradient: recomputing the input transform costs no
+    Only a pool's argmax is kept for the gradient: recomputing the input transform costs no
     more than storing it.
     """
     size = max(n for n in range(1, max(size, 1) + 1) if len(x) % n == 0)
     if size == len(x):
         return block(x)
-    keep = jax.checkpoint_policies.save_only_these_names("winner")
+    keep = jax.checkpoint_policies.save_only_these_names("argmax")
     chunks = x.reshape(-1, size, *x.shape[1:])
     y = lax.map(jax.checkpoint(block, policy=keep, prevent_cse=False), chunks)
     return y.reshape(len(x), *y.shape[2:])

@@ -1,4 +1,4 @@
-"""Max-pooling whose gradient needs one byte per output."""
+"""Max-pooling that keeps only the argmax for its gradient: one byte per output."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -22,7 +22,7 @@ def max_over(y: Array, axes: Sequence[int], ignored: Sequence[np.ndarray] = ()) 
     shape = [n if axis in axes else 1 for axis, n in enumerate(y.shape)]
     numbers = np.arange(prod(shape), dtype=np.int8).reshape(shape)
 
-    def member(v: Array, index: Sequence[int]) -> Array:
+    def candidate(v: Array, index: Sequence[int]) -> Array:
         def part(a: Any) -> Any:
             return a[
                 tuple(i % a.shape[k] if k in axes else slice(None) for k, i in enumerate(index))
@@ -31,28 +31,28 @@ def max_over(y: Array, axes: Sequence[int], ignored: Sequence[np.ndarray] = ()) 
         marks = [part(mask) for mask in ignored if part(mask).any()]
         return reduce(lambda kept, mark: jnp.where(mark, -jnp.inf, kept), marks, part(v))
 
-    def members(v: Array) -> list[Array]:
-        return [member(v, index) for index in np.ndindex(*shape)]
+    def candidates(v: Array) -> list[Array]:
+        return [candidate(v, index) for index in np.ndindex(*shape)]
 
     def first_equal(v: Array, best: Array) -> Array:
-        winner = jnp.zeros(best.shape, jnp.int32)
-        for number, member in reversed(list(enumerate(members(v)))):
-            winner = jnp.where(member == best, number, winner)
-        return winner.astype(jnp.int8)
+        argmax = jnp.zeros(best.shape, jnp.int32)
+        for number, value in reversed(list(enumerate(candidates(v)))):
+            argmax = jnp.where(value == best, number, argmax)
+        return argmax.astype(jnp.int8)
 
-    def to_winner(winner: Array, g: Array) -> Array:
-        return jnp.where(jnp.expand_dims(winner, axes) == numbers, jnp.expand_dims(g, axes), 0)
+    def to_argmax(argmax: Array, g: Array) -> Array:
+        return jnp.where(jnp.expand_dims(argmax, axes) == numbers, jnp.expand_dims(g, axes), 0)
 
     @jax.custom_vjp
-    def largest(v: Array) -> Array:
-        return unfused(lambda v: reduce(jnp.maximum, members(v)), v)
+    def maximum(v: Array) -> Array:
+        return unfused(lambda v: reduce(jnp.maximum, candidates(v)), v)
 
     def forward(v: Array) -> tuple[Array, Array]:
-        best = largest(v)
-        return best, checkpoint_name(unfused(first_equal, v, best), "winner")
+        best = maximum(v)
+        return best, checkpoint_name(unfused(first_equal, v, best), "argmax")
 
-    largest.defvjp(forward, lambda winner, g: (unfused(to_winner, winner, g),))
-    return largest(y)
+    maximum.defvjp(forward, lambda argmax, g: (unfused(to_argmax, argmax, g),))
+    return maximum(y)
 
 
 def max_pool_2(x: Array) -> Array:

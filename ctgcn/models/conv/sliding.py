@@ -1,7 +1,8 @@
 """Depthwise convolution and overlapping max-pooling of 2D images, as sums over shifted views.
 
-Each is an element-wise loop with the channels innermost. The gradients are written as gathers:
-XLA's own are scatters and interior pads, which a CPU runs one element at a time.
+There is one view for each tap, that is, each position in the kernel. Both operations are
+element-wise loops with the channels innermost. The gradients are written as gathers: XLA's own are
+scatters and interior pads, which a CPU runs one element at a time.
 """
 
 from collections.abc import Callable, Sequence
@@ -132,18 +133,20 @@ def max_pool(x: Array, window: Window) -> Array:
 
 def _max_pool_forward(x: Array, window: Window) -> tuple[Array, Array]:
     def first_equal(padded: Array, best: Array) -> Array:
-        winner = jnp.zeros(best.shape, jnp.int32)
+        argmax = jnp.zeros(best.shape, jnp.int32)
         for number, view in reversed(list(enumerate(window.views(padded), 1))):
-            winner = jnp.where(view == best, number, winner)
-        return winner.astype(jnp.int8)
+            argmax = jnp.where(view == best, number, argmax)
+        return argmax.astype(jnp.int8)
 
     best = max_pool(x, window)
     return best, unfused(first_equal, _pad(x, window.padding, -np.inf), best)
 
 
-def _max_pool_backward(window: Window, winner: Array, g: Array) -> tuple[Array]:
+def _max_pool_backward(window: Window, argmax: Array, g: Array) -> tuple[Array]:
     numbers = jnp.arange(1, prod(window.widths) + 1, dtype=jnp.int8).reshape(*window.widths, 1)
-    return (window.gather(lambda tap, won, g: jnp.where(tap == won, g, 0), numbers, winner, g),)
+    return (
+        window.gather(lambda tap, chosen, g: jnp.where(tap == chosen, g, 0), numbers, argmax, g),
+    )
 
 
 max_pool.defvjp(_max_pool_forward, _max_pool_backward)

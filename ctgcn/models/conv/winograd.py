@@ -1,8 +1,10 @@
-"""Winograd's F(4, 3) (Lavin and Gray 2016) for 3-wide kernels at stride 1 with a border of 1.
+"""Winograd's F(4, 3) (Lavin and Gray 2016) for 3-wide kernels at stride 1 with a padding of 1.
 
 Along one axis, four outputs are `OUTPUT @ ((KERNEL @ w) * (INPUT @ x))` for six inputs `x`.
 Nested over three axes that is an eighth of the direct multiplications. The transforms are
 element-wise loops with a long contiguous last axis; the channel sum is one batched product.
+
+In the shapes below, `done` is 6 to the power of the number of axes that are already transformed.
 """
 
 from collections.abc import Sequence
@@ -38,7 +40,7 @@ CHUNK_TILES = 256
 CACHED_FLOATS = 2**19
 
 
-def _mix(matrix: np.ndarray, terms: Sequence[Array], axis: int) -> Array:
+def _combine(matrix: np.ndarray, terms: Sequence[Array], axis: int) -> Array:
     """`matrix @ terms`, with the rows as a new axis."""
     shape = [1] * (terms[0].ndim + 1)
     shape[axis] = len(matrix)
@@ -57,20 +59,21 @@ def _neighbour(x: Array, offset: int) -> Array:
 def _to_tiles(x: Array) -> Array:
     """(done, outer, tile, 4, inner) -> (done, 6, outer, tile, inner)."""
     own = [x[:, :, :, k] for k in range(4)]
-    return _mix(INPUT, [_neighbour(own[3], -1), *own, _neighbour(own[0], 1)], 1)
+    return _combine(INPUT, [_neighbour(own[3], -1), *own, _neighbour(own[0], 1)], 1)
 
 
 def _from_tiles(g: Array) -> Array:
     """The transpose of `_to_tiles`. Only rows 0 and 5 of INPUT reach into a neighbouring tile."""
     reach = np.array([[0, 0, 0, INPUT[0, 0]], [INPUT[5, 5], 0, 0, 0]])
     terms = [*(g[:, k] for k in range(6)), _neighbour(g[:, 0], 1), _neighbour(g[:, 5], -1)]
-    return _mix(np.concatenate([INPUT[:, 1:5], reach]).T, terms, 3)
+    return _combine(np.concatenate([INPUT[:, 1:5], reach]).T, terms, 3)
 
 
 def _along_middle(matrix: np.ndarray, x: Array) -> Array:
+    """`matrix` applied to the second of three axes."""
     return linear(
-        lambda v: _mix(matrix, [v[:, k] for k in range(v.shape[1])], 1),
-        lambda g: _mix(matrix.T, [g[:, k] for k in range(g.shape[1])], 1),
+        lambda v: _combine(matrix, [v[:, k] for k in range(v.shape[1])], 1),
+        lambda g: _combine(matrix.T, [g[:, k] for k in range(g.shape[1])], 1),
         x,
     )
 
@@ -85,14 +88,16 @@ def _transform_kernel(kernel: Array) -> Array:
 
 
 def _product(x: Array, u: Array, tiles: Sequence[int], output: np.ndarray, axis: int) -> Array:
-    """(done, values) to the same: `axis` and those before it, transformed, multiplied and back."""
+    """Transforms `axis` and those before it, multiplies by the kernel `u`, and transforms back.
+
+    `x` and the result are (done, values).
+    """
     done, channels = len(x), u.shape[1]
     if axis < 0:
         return matmul(x.reshape(done, -1, channels), u).reshape(done, -1)
     inner = prod(tiles[axis + 1 :]) * channels
-    x = linear(_to_tiles, _from_tiles, x.reshape(done, -1, tiles[axis], 4, inner)).reshape(
-        6 * done, -1
-    )
+    x = linear(_to_tiles, _from_tiles, x.reshape(done, -1, tiles[axis], 4, inner))
+    x = x.reshape(6 * done, -1)
     rest = partial(_product, tiles=tiles, output=output, axis=axis - 1)
     if done == 1 and x.size * 1.5**axis > CACHED_FLOATS:  # a sixth at a time
         part = jax.checkpoint(lambda pair: rest(*pair), prevent_cse=False)
@@ -102,7 +107,7 @@ def _product(x: Array, u: Array, tiles: Sequence[int], output: np.ndarray, axis:
     return _along_middle(output, y.reshape(done, 6, -1)).reshape(done, -1)
 
 
-def _beyond(size: int, axis: int, shape: Sequence[int]) -> np.ndarray:
+def _past_the_end(size: int, axis: int, shape: Sequence[int]) -> np.ndarray:
     """Marks the output past an odd axis's end, among paired outputs of (n, *tiles, features)."""
     rank = len(shape) - 2
     member, pair, *_, tile = np.indices((2, 2, *shape[: axis + 2]), sparse=True)
@@ -121,7 +126,11 @@ def _block(x: Array, u: Array, sizes: Sequence[int], pool: bool) -> Array:
     # The last axis goes first: its loop is the shortest, and the data is still small.
     y = _product(x.reshape(1, -1), u, tiles, PAIRED if pool else OUTPUT, rank - 1)
     if pool:
-        odd = [_beyond(s, axis, (n, *tiles, u.shape[-1])) for axis, s in enumerate(sizes) if s % 2]
+        odd = [
+            _past_the_end(s, axis, (n, *tiles, u.shape[-1]))
+            for axis, s in enumerate(sizes)
+            if s % 2
+        ]
         y = max_over(y.reshape(*[2] * (2 * rank - 1), -1), range(0, 2 * rank, 2), odd)
     side = 2 if pool else 4
     y = y.reshape(*[side] * rank, n, *tiles, -1)
