@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,6 @@ import pytest
 from flax import linen as nn
 
 from ctgcn import InputError
-from ctgcn.models.residual3d import PeNet, ResNet18
 from ctgcn.presets import resolve
 from ctgcn.training import cnn, loop
 from ctgcn.training.journal import Journal, read_arrays
@@ -167,32 +165,6 @@ def test_the_training_step_lowers_for_accelerators(platform, precision):
     exported = step(VOLUMES, stack([one.turn(one.start, (0, 1))] * 2))
     assert exported.nr_devices == 2
     assert "stablehlo.convolution" in exported.mlir_module()
-
-
-def count(shapes):
-    return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
-
-
-def test_the_residual_networks_have_their_published_sizes():
-    """By hand from the layer tables, for one input channel and two classes."""
-    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
-    blocks = [27 * (a + b) * b + 4 * b + (a != b) * (a + 2) * b for a, b in pairwise(widths)]
-    resnet = 345 * 64 + sum(blocks) + 2 * 513
-    widths = (64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3)
-    blocks = [
-        (a + b + 4 + 27 * b // 64) * b // 2
-        + 2 * b
-        + b * b // 8
-        + b // 16
-        + b
-        + (a != b) * (a + 2) * b
-        for a, b in pairwise(widths)
-    ]
-    penet = 345 * 64 + sum(blocks) + 2 * 2049
-    for network, expected in ((ResNet18(2), resnet), (PeNet(2), penet)):
-        assert (
-            count(jax.eval_shape(partial(cnn.initial, network, (8, 8, 4)), task(0).key)) == expected
-        )
 
 
 def test_batch_statistics_follow_training_and_are_fixed_when_scoring(monkeypatch):

@@ -17,6 +17,16 @@ class BatchNorm(nn.Module):
         epsilon: added to the variance.
         momentum: the share of the running averages that each step keeps, as in Flax. As in
             PyTorch, the variance that is averaged is the unbiased one.
+
+    Returns:
+        When called on `(..., channels)`, an array of the same shape and type.
+
+    Example:
+        >>> import jax
+        >>> x, layer = jnp.array([[1.0], [5.0]]), BatchNorm()
+        >>> y, variables = layer.init_with_output(jax.random.key(0), x, train=True)
+        >>> y.round(3).tolist()
+        [[-1.0], [1.0]]
     """
 
     epsilon: float = 1e-5

@@ -61,7 +61,6 @@ CASES = {
     "reflect": ((2, 5, 6, 2), (3, 3), {"padding": "REFLECT"}),
     "same, lower": ((2, 6, 6, 2), (2, 3), {"padding": "SAME_LOWER", "strides": 2}),
     "mixed padding": ((2, 5, 6, 2), (3, 3), {"padding": [2, (0, 1)]}),
-    "negative padding": ((2, 7, 6, 2), (3, 3), {"padding": [(-1, 1), (0, -2)]}),
     "every tap in the padding": ((1, 1, 2), 1, {"padding": 1, "strides": 3}),
     "input dilation": ((2, 4, 3, 2), (3, 3), {"padding": 1, "input_dilation": 2}),
     "dilated depthwise": ((2, 7, 6, 4), (3, 3), {"kernel_dilation": 2, "feature_group_count": 4}),
@@ -78,6 +77,17 @@ CASES = {
 @pytest.mark.parametrize(("shape", "kernel_size", "options"), CASES.values(), ids=CASES)
 def test_values_and_gradients_are_flax_s(shape, kernel_size, options):
     assert_equals_flax(shape, 4, kernel_size, **options)
+
+
+def test_negative_padding_crops():
+    """Flax's layer is no reference here: on a CPU it reads past the end of this input."""
+    x = np.random.default_rng(0).standard_normal((2, 7, 6, 2), "f")
+    layer = Conv(4, (3, 3), padding=[(-1, 1), (0, -2)])
+    variables = layer.init(KEY, x)
+    expected = nn.Conv(4, (3, 3), padding=[(0, 1), (0, 0)]).apply(variables, x[:, 1:, :-2])
+    np.testing.assert_allclose(layer.apply(variables, x), expected, atol=1e-5)
+    # What lies past the end may happen to be zeros, so XLA must never see the negative numbers.
+    assert "-2" not in str(jax.make_jaxpr(layer.apply)(variables, x)).partition("conv_general")[2]
 
 
 @settings(max_examples=12)

@@ -1,4 +1,5 @@
 import zlib
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -76,3 +77,24 @@ def test_the_network_has_150_features_and_the_published_size(shape):
     )
     assert features.shape == (1, 150)
     assert round(sum(leaf.size for leaf in jax.tree.leaves(params)) / 1e6, 1) == 1.6
+
+
+def test_the_residual_networks_have_their_published_sizes():
+    """By hand from the layer tables, for one input channel and two classes."""
+    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+    blocks = [27 * (a + b) * b + 4 * b + (a != b) * (a + 2) * b for a, b in pairwise(widths)]
+    resnet = 345 * 64 + sum(blocks) + 2 * 513
+    widths = (64, *[256] * 3, *[512] * 4, *[1024] * 6, *[2048] * 3)
+    blocks = [
+        (a + b + 4 + 27 * b // 64) * b // 2
+        + 2 * b
+        + b * b // 8
+        + b // 16
+        + b
+        + (a != b) * (a + 2) * b
+        for a, b in pairwise(widths)
+    ]
+    penet = 345 * 64 + sum(blocks) + 2 * 2049
+    for network, expected in ((ResNet18(2), resnet), (PeNet(2), penet)):
+        params = jax.eval_shape(network.init, KEY, jnp.zeros((1, 8, 8, 4)))["params"]
+        assert sum(leaf.size for leaf in jax.tree.leaves(params)) == expected

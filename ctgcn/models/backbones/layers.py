@@ -47,7 +47,7 @@ class Layers:
 
 
 def flatten(x: Array, grid: tuple[int, int]) -> Array:
-    """PyTorch's adaptive average pool to `grid`, then PyTorch's flatten, with the channels first."""
+    """PyTorch's adaptive average pool to `grid`, then PyTorch's flatten: channels first."""
     for axis, cells in enumerate(grid, 1):
         size = x.shape[axis]
         if size != cells:

@@ -43,9 +43,8 @@ def convolve_and_pool(x: Array, kernel: Array) -> Array:
     last = np.arange(6 * channels).reshape(channels, 3, 2).swapaxes(0, 1)
     inner = middle[:, None, None, :, None] * last.size + last[None, :, :, None, :, None]
     inner = inner.reshape(1, -1, 1, 2 ** (rank - 1), 1, middle.shape[-1]).astype(np.int32)
-    first = np.arange(n)[:, None, None, None] * (sizes[0] + 2) + _input_positions(
-        sizes[0]
-    ).transpose(2, 0, 1)
+    planes = _input_positions(sizes[0]).transpose(2, 0, 1)
+    first = np.arange(n)[:, None, None, None] * (sizes[0] + 2) + planes
     starts = first.reshape(-1, 3, 2) * (len(rows) // n // (sizes[0] + 2))
     u = kernel.reshape(-1, features).T
 

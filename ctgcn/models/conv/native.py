@@ -20,6 +20,11 @@ from ctgcn.models.conv.sliding import Window
 def convolve(x: Array, kernel: Array, strides: Sequence[int], padding: Any, **more: Any) -> Array:
     """`lax.conv_general_dilated` with the channels last."""
     last = x.ndim - 1
+    if not isinstance(padding, str) and any(min(pair) < 0 for pair in padding):
+        # With some negative paddings XLA's CPU code reads past the end of the input.
+        gaps = more.pop("lhs_dilation", None) or [1] * len(padding)
+        edges = [(low, high, gap - 1) for (low, high), gap in zip(padding, gaps, strict=True)]
+        x, padding = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *edges, (0, 0, 0)]), "VALID"
     image = (0, last, *range(1, last))
     layout = lax.ConvDimensionNumbers(image, (last, last - 1, *range(last - 1)), image)
     return lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout, **more)
