@@ -39,6 +39,7 @@ def _require_filled(scans: pd.DataFrame, column: str, mend: str) -> None:
 
 
 def _require_whole_patients(scans: pd.DataFrame, column: str) -> None:
+    scans = scans.assign(group=scans.get("strict_group", scans.group))
     divided = scans[scans.groupby("group")[column].transform("nunique") > 1]
     parted = [
         ", ".join(

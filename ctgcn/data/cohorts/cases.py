@@ -37,8 +37,10 @@ class Cases:
     preparation: Preparation | None  # none for features
     table: pd.DataFrame  # a row for each usable scan
     problems: tuple[Problem, ...]
-    copies: tuple[Pair, ...] = ()  # rows of `table` that are one image, so need one label
-    overlaps: tuple[Pair, ...] = ()  # that show the same image in part, as in one shared slice
+    copies: tuple[
+        Pair, ...
+    ] = ()  # rows of `table` that are one image on one grid: they need one label
+    overlaps: tuple[Pair, ...] = ()  # that are one image cropped or resized, or share a slice
     neighbours: tuple[Pair, ...] = ()  # 2D images that look like nearby slices of one scan
 
     @property
@@ -155,4 +157,6 @@ def read_cases(
     unnamed = ((table.listed_patient == "") & (table.header_patient == "")).to_numpy()
     likely = [(a, b) for a, b in cases.neighbours if unnamed[a] or unnamed[b]]
     table["patient"], table["group"] = identify(table, [*cases.duplicates, *likely])
+    # A given split must keep these whole. Published splits do part overlaps, and may still be used.
+    _, table["strict_group"] = identify(table, [*cases.copies, *likely])
     return cases

@@ -116,9 +116,17 @@ def warnings(cases: Cases) -> list[str]:
             )
     if unlike := _differing_in_label(cases, cases.overlaps):
         found.append(
-            "Pairs of scans that show the same image in part but differ in label: "
-            f"{_by_number(cases, unlike)}. Each pair stays in one fold. Check their labels."
+            "Pairs of scans that repeat each other but differ in label: "
+            f"{_by_number(cases, unlike)}. Each pair counts as one patient. Check their labels."
         )
+    for column in ("fold", "split"):
+        part = list(table.get(column, []))
+        if parted := [(a, b) for a, b in cases.overlaps if part[a] != part[b]]:
+            found.append(
+                f"Pairs of scans that repeat each other but differ in the {column} column: "
+                f"{_by_number(cases, parted)}. A model that scores one is not trained on the "
+                "other, or on that patient's other scans."
+            )
     if (names := cases.cohort.feature_names) and (telling := telling_features(cases.entries)):
         shown = ", ".join(f"{names[at]} (AUC {auc:.2f})" for at, auc in list(telling.items())[:5])
         found.append(

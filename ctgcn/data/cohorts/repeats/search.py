@@ -1,6 +1,6 @@
 """Finds the repeats within a cohort."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,9 @@ import numpy as np
 from ctgcn.data.cohorts.duplicates import Pair
 from ctgcn.data.cohorts.repeats import compare
 from ctgcn.data.cohorts.repeats.candidates import candidates
+from ctgcn.data.cohorts.repeats.neighbours import edges, neighbours
+from ctgcn.data.cohorts.repeats.noise import Noise, is_copy
 from ctgcn.data.cohorts.repeats.signature import Signature
-
-# Neighbouring slices resemble each other by at least this much, and by this multiple of what is
-# usual in their cohort. Where all images have one outline, a resemblance says nothing.
-LEAST_RESEMBLANCE, TIMES_USUAL = 0.4, 5
-SAMPLED_PAIRS = 500
 
 
 class Repeats(NamedTuple):
@@ -22,14 +19,6 @@ class Repeats(NamedTuple):
     copies: list[Pair]
     overlaps: list[Pair]
     neighbours: list[Pair]
-
-
-def _neighbours(edges: Sequence[np.ndarray], pairs: Iterable[Pair]) -> set[Pair]:
-    rng = np.random.default_rng(0)
-    drawn = (rng.choice(len(edges), 2, replace=False) for _ in range(SAMPLED_PAIRS))
-    usual = np.median([compare.resemblance(edges[a], edges[b]) for a, b in drawn])
-    least = max(LEAST_RESEMBLANCE, TIMES_USUAL * float(usual))
-    return {(a, b) for a, b in pairs if compare.resemblance(edges[a], edges[b]) >= least}
 
 
 def _ordered(a: int, b: int) -> Pair:
@@ -42,19 +31,21 @@ def find_repeats(rows: Sequence[int], arrays: Callable[[int], Mapping[str, np.nd
     `arrays` gives what `describe` made of a row. It is called whenever thumbnails are needed, so
     that they are never all in memory.
     """
-    signatures = [Signature.of(arrays(row)) for row in rows]
+    signatures, noises = [], []
+    for described in map(arrays, rows):
+        signatures.append(Signature.of(described))
+        noises.append(Noise.of(described))
     is_2d = all(signature.shape[0] == 1 for signature in signatures)
-    copies, repeats, proposed, edges = set[Pair](), set[Pair](), set[Pair](), []
+    repeats, proposed, images = set[Pair](), set[Pair](), []
     keypoints = [signature.keypoints for signature in signatures]
     for scan, pairs in enumerate(candidates(keypoints, np.arange(len(rows)))):
         thumbnails = arrays(rows[scan])["thumbnails"]
-        for other, _, mapping in compare.repeats(pairs, signatures, thumbnails):
-            repeats.add(_ordered(scan, other))
-            others = arrays(rows[other])["thumbnails"]
-            if compare.copy_agreement(thumbnails, others, mapping) >= compare.SAME_DETAIL:
-                copies.add(_ordered(scan, other))
+        repeats.update(_ordered(scan, n) for n in compare.repeats(pairs, signatures, thumbnails))
+        proposed.update(_ordered(scan, pair.other) for pair in pairs)
         if is_2d:
-            edges.append(compare.edges(thumbnails[0]))
-            proposed.update(_ordered(scan, pair.other) for pair in pairs)
-    kinds = copies, repeats - copies, _neighbours(edges, proposed - repeats) if is_2d else set()
+            images.append(edges(thumbnails[0]))
+    # A small scan has too few spots to be a repeat, but its noise still shows a copy.
+    copies = {(a, b) for a, b in proposed if is_copy(noises[a], noises[b], (a, b) in repeats)}
+    nearby = neighbours(images, proposed - repeats - copies) if is_2d else set()
+    kinds = copies, repeats - copies, nearby
     return Repeats(*([(rows[a], rows[b]) for a, b in sorted(kind)] for kind in kinds))

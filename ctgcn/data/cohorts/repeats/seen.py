@@ -9,28 +9,40 @@ from pathlib import Path
 import numpy as np
 
 from ctgcn.data.cohorts.cases import Cases
-from ctgcn.data.cohorts.repeats import compare, format3
+from ctgcn.data.cohorts.repeats import compare
 from ctgcn.data.cohorts.repeats.candidates import candidates
+from ctgcn.data.cohorts.repeats.noise import Noise, is_copy
 from ctgcn.data.cohorts.repeats.signature import Signature
 from ctgcn.errors import InputError
 
 FILE = "signatures.npz"
+OLD_FILE = "noise.npz"  # of formats 2 and 3, which kept the noise alone
+SIMILAR_NOISES = 8  # are compared with each new scan's
 
 
-def _signatures(cases: Cases) -> list[Signature]:
-    return [Signature.of(cases.arrays(row)) for row in range(len(cases.table))]
+def _described(cases: Cases) -> tuple[list[Signature], list[Noise]]:
+    signatures, noises = [], []
+    for arrays in map(cases.arrays, range(len(cases.table))):
+        signatures.append(Signature.of(arrays))
+        noises.append(Noise.of(arrays))
+    return signatures, noises
 
 
 def save_signatures(cases: Cases, folder: Path) -> None:
     """Writes the signature of each scan into a model's folder. Features have none."""
     if cases.preparation:
-        keypoints, spots, shapes = zip(*_signatures(cases), strict=True)
+        signatures, noises = _described(cases)
+        keypoints, spots, shapes = zip(*signatures, strict=True)
+        grid, signs, eight_bit, _ = zip(*noises, strict=True)
         np.savez_compressed(
             folder / FILE,
             keypoints=np.concatenate(keypoints),
             spots=np.concatenate(spots),
             counts=[list(map(len, keypoints)), list(map(len, spots))],
             shapes=shapes,
+            grid=grid,
+            signs=signs,
+            eight_bit=eight_bit,
         )
 
 
@@ -42,22 +54,37 @@ def _load(file: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{file} is missing or damaged. Copy the model again.") from error
 
 
+def _copies(new: Sequence[Noise], known: Sequence[Noise], lenient: bool) -> np.ndarray:
+    # The sum over the views is the same however a copy is turned.
+    sums = np.array([noise.signs.sum(0) for noise in known], np.float32)
+    sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1)
+    found = np.zeros(len(new), bool)
+    for row, noise in enumerate(new):
+        similar = np.argsort(sums @ -noise.signs.sum(0, np.float32))[:SIMILAR_NOISES]
+        found[row] = any(is_copy(noise, known[other], lenient) for other in similar)
+    return found
+
+
 def repeats_of_saved(cases: Cases, folder: Path, rows: Sequence[int]) -> np.ndarray:
     """For each scan, whether it repeats one of those `rows` of the cohort saved in `folder`."""
-    found = np.zeros(len(cases.table), bool)
     if not cases.preparation:
+        return np.zeros(len(cases.table), bool)
+    is_old = (folder / OLD_FILE).exists() and not (folder / FILE).exists()
+    saved = _load(folder / (OLD_FILE if is_old else FILE))
+    signatures, noises = _described(cases)
+    known = [
+        Noise(saved["grid"][row], saved["signs"][row], saved["eight_bit"][row]) for row in rows
+    ]
+    found = _copies(noises, known, lenient=is_old)
+    if is_old:
         return found
-    if (folder / format3.FILE).exists():
-        return format3.copies_of_saved(cases, _load(folder / format3.FILE), rows)
-    saved = _load(folder / FILE)
     keypoints, spots = (
         np.split(saved[name], np.cumsum(counts)[:-1])
         for name, counts in zip(("keypoints", "spots"), saved["counts"], strict=True)
     )
-    known = [Signature(keypoints[row], spots[row], saved["shapes"][row]) for row in rows]
-    signatures = _signatures(cases) + known
+    signatures += [Signature(keypoints[row], spots[row], saved["shapes"][row]) for row in rows]
     is_known = np.arange(len(signatures)) >= len(found)
     proposed = candidates([signature.keypoints for signature in signatures], is_known)
     for row, pairs in enumerate(islice(proposed, len(found))):
-        found[row] = any(compare.repeats(pairs, signatures, cases.arrays(row)["thumbnails"]))
+        found[row] |= bool(compare.repeats(pairs, signatures, cases.arrays(row)["thumbnails"]))
     return found

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from ctgcn.data.cohorts.repeats.keypoints import find_keypoints
+from ctgcn.data.cohorts.repeats.noise import sample_noise
 from ctgcn.data.cohorts.repeats.spots import find_spots
 
 SIDE, MOST_SLICES = 128, 48
@@ -57,7 +58,7 @@ def _described_slices(count: int) -> np.ndarray:
 
 
 def describe(voxels: np.ndarray) -> dict[str, np.ndarray]:
-    """The fields of a scan's `Signature`, and its `thumbnails`. A 2D image is one slice."""
+    """The fields of a scan's `Signature` and `Noise`, and `thumbnails`. A 2D image is one slice."""
     thumbnails = _thumbnails(voxels)
     slices = _described_slices(len(thumbnails))
     signature = Signature(
@@ -65,4 +66,4 @@ def describe(voxels: np.ndarray) -> dict[str, np.ndarray]:
         find_spots(thumbnails, slices),
         np.array(thumbnails.shape),
     )
-    return {"thumbnails": thumbnails, **signature._asdict()}
+    return {"thumbnails": thumbnails, **signature._asdict(), **sample_noise(voxels)._asdict()}
