@@ -9,27 +9,14 @@ from ctgcn.errors import InputError
 
 # A dash and "none" may also be results: `labels.py` decides.
 NO_LABELS = {
-    *(
-        "",
-        "?",
-        "??",
-        "???",
-        ".",
-        "--",
-        "---",
-        "na",
-        "n/a",
-        "n.a.",
-        "n a",
-        "nan",
-        "null",
-        "<na>",
-        "(blank)",
-    ),
+    *("", "?", "??", "???", "????", ".", "...", "--", "---", "(blank)"),
+    *("na", "n/a", "n.a.", "n a", "n/k", "nan", "null", "<na>"),
     *("#n/a", "#value!", "#ref!", "#div/0!", "#num!", "#name?", "#null!"),
     *("unknown", "unk", "missing", "unlabelled", "unlabeled", "unspecified", "undefined"),
     *("not available", "not specified", "not known", "not applicable", "not reported"),
-    *("not recorded", "no data", "no label", "pending", "tbd"),
+    *("not recorded", "no data", "no label", "pending", "tbd", "not tested", "not done"),
+    *("not assessed", "not determined", "not given", "not stated", "no info", "no information"),
+    *("unavailable", "unassigned", "unbekannt", "inconnu", "desconocido", "desconhecido", "未知"),
 }
 UNKNOWNS = NO_LABELS | {"-", "\N{EN DASH}", "\N{EM DASH}", "none"}
 DASHES = re.compile("[\u2010-\u2015\N{MINUS SIGN}]")
@@ -96,7 +83,7 @@ def identifier(text: str) -> str:
 
 def vendor_name(text: str) -> str:
     """One spelling for each maker."""
-    words = " ".join(re.findall(r"[^\W_]+", identifier(text).casefold().replace("g.e.", "ge ")))
+    words = " ".join(re.findall(r"[^\W_]+", folded(identifier(text)).replace("g.e.", "ge ")))
     short = COMPANY_WORDS.sub("", words)
     for name, pattern in VENDORS.items():
         if re.match(rf"({pattern})\b", short):

@@ -118,6 +118,12 @@ def test_rows_of_one_number_or_one_manifest_row_share_a_fold(opened):
         assert list(read_cases(cohort).table.group) == list(ROW // 4)
 
 
+def test_one_label_for_all_features_must_agree_unless_it_is_a_masks_value(opened):
+    assert_holds(opened(LABELS, X.assign(Label=1)), X)
+    with pytest.raises(InputError, match="disagree on the label of 60 rows"):
+        opened(LABELS, X.assign(label="covid"))
+
+
 def test_a_patient_column_of_the_features_can_be_named(opened):
     cohort = opened(LABELS, X.assign(who=ROW // 2), columns={"patient": "who"})
     assert list(read_cases(cohort).table.group) == list(ROW // 2)
@@ -134,6 +140,9 @@ NUMBERINGS = {
     "a block for each class": (ROW // 60 * 10**6 + ROW)[SHUFFLE],
     "standardised": ((ROW - ROW.mean()) / ROW.std()).round(3),
     "patients": ROW // 3,
+    "patients from 101": 101 + ROW // 3,
+    "patients with gaps": np.cumsum(50 + SHUFFLE)[np.sort(SHUFFLE // 2 + SHUFFLE % 3)],
+    "some added later": np.r_[np.cumsum(500 + SHUFFLE)[3:], 7, 5, 900],
     "text": IDS,
 }
 

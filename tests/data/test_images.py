@@ -120,6 +120,24 @@ def test_padding_is_black_and_left_out_of_the_stretch(tmp_path, kind, padding, t
     assert not found[OUTSIDE].any()
 
 
+def test_markers_of_several_brightnesses(tmp_path):
+    marked = FILM.copy()
+    marked[0, :8] = np.linspace(15000, 60000, 8)
+    Image.fromarray(marked).save(tmp_path / "a.png")
+    np.testing.assert_allclose(read_image(tmp_path / "a.png")[1:], stretched(FILM)[1:], atol=0.01)
+
+
+def test_padding_along_an_edge_that_reaches_no_corner(tmp_path):
+    padded = FILM.copy()
+    padded[4:-4, :5] = 9000
+    data = film(tmp_path / "a", padded)
+    data.add_new("PixelPaddingValue", "US", 9000)
+    data.save_as(tmp_path / "a", enforce_file_format=True)
+    image, inside = read_image(tmp_path / "a"), padded < 9000
+    np.testing.assert_allclose(image[inside], stretched(FILM[inside]), atol=1e-5)
+    assert not image[~inside].any()
+
+
 def test_a_ct_slice_gets_the_lung_window_in_any_format(tmp_path):
     voxels = SLICE.T[::-1, ::-1, None]
     film(tmp_path / "a.dcm", SLICE, Modality="CT", WindowCenter=40, WindowWidth=400)

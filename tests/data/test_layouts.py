@@ -8,13 +8,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from ctgcn import Config, InputError, cli, inspect_cohort, open_cohort, read_scan
-from ctgcn.data.cohorts import checks
-from ctgcn.data.cohorts.columns import acquisition_fields, known_columns
+from ctgcn import InputError, open_cohort, read_scan
 from ctgcn.data.cohorts.images import as_images
 from ctgcn.data.scans.formats import archives
-from ctgcn.pipelines import inputs
-from ctgcn.reporting.console import Console
 from tests.writers import (
     AFFINE,
     anatomy,
@@ -274,38 +270,28 @@ def test_a_listed_mask_of_0_and_255_is_refused(tmp_path):
     assert "it is a mask" in str(cases_of(cohort).problems[0])
 
 
-def test_only_known_file_types_are_named(tmp_path):
-    write_nifti(tmp_path / "a/1.nii", anatomy())
-    for name in ("report_Jane.Doe", "notes.txt"):
-        (tmp_path / "a" / name).write_text("text")
-    assert open_cohort(tmp_path).notes == (
-        "Files that are not scans were passed over: 1 .txt, 1 other.",
+BESIDE = {
+    "DICOM": lambda folder: write_dicom(folder / "ct", TRUTH),
+    "pictures": lambda folder: write_pictures(folder, GREY),
+    "a smaller file": lambda folder: write_nifti(folder / "ct.nii.gz", TRUTH),
+}
+
+
+@pytest.mark.parametrize("scan", BESIDE)
+def test_a_mask_that_is_not_called_one(tmp_path, scan):
+    BESIDE[scan](tmp_path / "a/P")
+    write_nifti(tmp_path / "a/P/lung.nii", MASK.astype("f4"))
+    write_pictures(tmp_path / "a/P/lesions", MASK)
+    cohort = open_cohort(tmp_path)
+    assert [entry.source.read().voxels.max() for entry in cohort.entries] in (
+        [TRUTH.max()],
+        [GREY.max()],
     )
+    assert len(cohort.left_out) == 1 + MASK.shape[2]
 
 
-@pytest.mark.parametrize("experiment", ["inspect", "covid_cv"])
-def test_one_error_of_all_scans_is_said_once_and_fails(tmp_path, capsys, experiment):
-    for number in range(12):
-        write_nifti(tmp_path / f"data/{number % 2}/{number}.nii", anatomy()[:, :, :1])
-    flags = [f"--data={tmp_path}/data", f"--workdir={tmp_path}/run", f"--experiment={experiment}"]
-    assert cli.main([*flags, "--skip_unreadable"]) == 1
-    said = "".join(capsys.readouterr())
-    assert (said.count("single slice"), said.count("12 in all")) == (1, 1)
-
-
-def test_format_and_value_scale_are_screened_and_invented_spacing_is_not(tmp_path):
-    for number in range(6):
-        write_nifti(tmp_path / f"data/a/{number}.nii", anatomy(number))
-        write_pictures(tmp_path / f"data/b/p{number}", windowed(anatomy(10 + number)))
-    cohort = open_cohort(tmp_path / "data")
-    summary = inspect_cohort(cohort, Config(shape=(8, 8, 4)), tmp_path / "run", quiet=True).summary
-    aucs = {row["column"]: row["auc"] for row in summary["screening"]}
-    assert aucs["format"] == aucs["value_scale"] == 1
-    assert ["spacing (mm)", *["0.7 x 0.9 x 2.5"] * 3] in summary["geometry"]
-
-    preparation = inputs.images(Config(shape=(8, 8), steps=()))
-    flat = inputs.read(as_images(cohort, 1), preparation, Console(quiet=True))
-    assert {"format", "value_scale"} <= set(acquisition_fields(flat))
-    found = known_columns(flat)[["format", "value_scale", "pixel_spacing"]].drop_duplicates()
-    assert found.to_numpy().tolist() == [["NIfTI", "HU", "0.7"], ["PNG", "8 bit", ""]]
-    assert "mixes Hounsfield units" in checks.warnings(flat)[0]
+def test_a_split_within_the_folder_of_its_archive(tmp_path):
+    expected = [(split, label) for split in ("test", "train") for label in "ab"]
+    for number, (split, label) in enumerate(expected):
+        write_nifti(tmp_path / f"chest/{split}/{label}/{number}.nii", TRUTH)
+    assert [(entry.split, entry.label) for entry in open_cohort(tmp_path).entries] == expected

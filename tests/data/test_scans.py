@@ -3,7 +3,6 @@ import shutil
 from itertools import permutations
 
 import imagecodecs
-import jax
 import nibabel as nib
 import numpy as np
 import pydicom
@@ -17,7 +16,7 @@ from pydicom.encaps import encapsulate
 
 from ctgcn import InputError, read_scan
 from ctgcn.data.scans.formats.dicom_spacing import find_gap
-from ctgcn.imaging.resample import network_input, resize
+from ctgcn.imaging.resample import network_input
 from tests.writers import (
     AFFINE,
     LPS,
@@ -323,65 +322,3 @@ def test_absurd_sizes_are_refused(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match=r"impossible size.*limit"):
             read_scan(path)
-
-
-@settings(max_examples=10)
-@given(st.tuples(*[st.integers(1, 40)] * 3), st.tuples(*[st.integers(1, 20)] * 3))
-def test_resizing_equals_jax(size, target):
-    voxels = anatomy(shape=size)
-    expected = jax.image.resize(voxels.astype("f"), target, "linear", antialias=True)
-    np.testing.assert_allclose(resize(voxels, target), expected, atol=0.01)
-
-
-def test_fine_stripes_do_not_alias():
-    stripes = np.broadcast_to(np.sin(np.arange(256) * 0.8)[:, None, None], (256, 4, 4))
-    assert np.abs(resize(stripes, (32, 4, 4))[1:-1]).max() < 0.01
-
-
-def assert_equals_itk(scan, image, tolerance=0.0):
-    image = sitk.DICOMOrient(image, "RAS")
-    expected = np.maximum(sitk.GetArrayFromImage(image).T, -1024)
-    np.testing.assert_allclose(scan.voxels, expected, atol=tolerance, rtol=0)
-    for corner in (
-        (0, 0, 0),
-        (*(n - 1 for n in image.GetSize()[:2]), max(image.GetDepth() - 2, 0)),
-    ):
-        place = image.TransformIndexToPhysicalPoint(corner)
-        np.testing.assert_allclose((LPS @ scan.affine @ [*corner, 1])[:3], place, atol=0.02)
-
-
-@pytest.mark.parametrize(
-    "name", ["chest_ct/covid_dicom", "dicom_forms/feet_first", "dicom_forms/lung_pair/dicom"]
-)
-def test_real_series_equal_simpleitk(samples, name):
-    files = sorted(
-        (samples / name).iterdir(), key=lambda f: pydicom.dcmread(f).ImagePositionPatient[2]
-    )
-    assert_equals_itk(read_scan(samples / name), sitk.ReadImage(files))
-
-
-def test_real_files_equal_simpleitk(samples):
-    syntaxes = sorted((samples / "dicom_forms/transfer_syntaxes").iterdir())
-    assert len(syntaxes) == 13
-    for path in (*syntaxes, samples / "chest_ct/normal.nii.gz"):
-        step = 33 if path.stem == "JPEGProcess1" else 2.1 if path.stem == "JPEGProcess2_4" else 0
-        assert_equals_itk(read_scan(path), sitk.ReadImage(path), step)  # lossy decoders round apart
-
-
-def test_a_real_lung_is_the_same_as_dicom_and_as_nifti(samples):
-    a, b = (
-        read_scan(samples / "dicom_forms/lung_pair" / name) for name in ("dicom", "phantom.nii.gz")
-    )
-    np.testing.assert_array_equal(seen(a, (64, 64, 32)), seen(b, (64, 64, 32)))
-
-
-def test_a_real_tilted_head_starts_and_ends_where_its_slices_do(samples):
-    folder = samples / "dicom_forms/tilted_uneven"
-    scan, files = read_scan(folder), sorted(folder.iterdir())
-    for file, k in ((files[0], 0), (files[-1], scan.voxels.shape[2] - 1)):
-        image = sitk.ReadImage(file)
-        np.testing.assert_allclose(
-            (LPS @ scan.affine @ [511, 511, k, 1])[:3], image.GetOrigin(), atol=0.01
-        )
-        expected = np.maximum(sitk.GetArrayFromImage(image)[0].T, -1024)
-        np.testing.assert_allclose(scan.voxels[::-1, ::-1, k], expected, atol=0.01)

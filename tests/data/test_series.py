@@ -9,7 +9,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from ctgcn import InputError, read_scan
-from ctgcn.data.scans.formats.dicom_spacing import alternates
+from ctgcn.data.scans.formats.dicom_spacing import alternates, changes_phase
 from tests.writers import AFFINE, chest, dicom_slices, save_slices
 
 TRUTH = chest(shape=(16, 12, 20))
@@ -126,6 +126,7 @@ def test_any_passes_give_one_whole_phase_or_a_refusal(
         (TRUTH[:14], 12, {}, "matrix"),
         (TRUTH, 12, {"ImageOrientationPatient": [-1, 0, 0, 0, -0.98, 0.199]}, "tilt"),
         (TRUTH, 12, {"ImagePositionPatient": None}, "no valid position"),
+        (TRUTH[:14], 12, {"ImagePositionPatient": None}, "no valid position"),
         (ENHANCED, 11, {"AcquisitionNumber": 2}, "differ where they overlap"),
         (ENHANCED, 7, {"AcquisitionNumber": 2}, "differ where they overlap"),
     ],
@@ -133,6 +134,43 @@ def test_any_passes_give_one_whole_phase_or_a_refusal(
 def test_a_part_is_not_returned_as_the_whole(tmp_path, voxels, start, tags, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, part(TRUTH, range(12)), part(voxels, range(start, 20), first=13, **tags))
+
+
+def test_a_second_phase_that_goes_on_where_the_first_ends_is_refused(tmp_path):
+    second = part(ENHANCED, range(12, 20), first=13, AcquisitionNumber=2)
+    with pytest.raises(InputError, match=r"another contrast phase.*IM11 and IM12"):
+        read(tmp_path, part(TRUTH, range(12), AcquisitionNumber=1), second)
+
+
+def test_a_real_chest_goes_on_in_one_phase_at_every_slice(samples):
+    volume = read_scan(samples / "chest_ct/pneumonia.nii.gz").voxels.T
+    for step in (1, 3):
+        slices = volume[::step]
+        assert not any(changes_phase(slices[k : k + 4]) for k in range(len(slices) - 3))
+
+
+@pytest.mark.parametrize("start", [12, 19])
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"SeriesNumber": 3},
+        {"SeriesNumber": None},
+        {"Modality": ""},
+        {"StudyInstanceUID": "1.9"},
+        {"SeriesInstanceUID": ""},
+    ],
+    ids=str,
+)
+def test_a_tag_that_changes_halfway_does_not_cut_the_series(tmp_path, start, tags):
+    second = part(TRUTH, range(start, 20), first=start + 1, **tags)
+    assert_truth(read(tmp_path, part(TRUTH, range(start)), second))
+
+
+def test_a_picture_without_a_position_within_the_series_is_noted(tmp_path):
+    tags = {"ImagePositionPatient": None, "ImageType": ["DERIVED", "SECONDARY"]}
+    scan = read(tmp_path, part(TRUTH), part(TRUTH[:9], [0], first=99, **tags))
+    assert_truth(scan)
+    assert "without a position, were passed over: 1" in scan.notes[0]
 
 
 def test_one_last_slice_without_a_position_is_not_dropped(tmp_path):
@@ -149,6 +187,7 @@ RIVALS = {
     "named monitoring": {"SeriesDescription": "Monitoring 10.0 B30s"},
     "iodine by its units": {"RescaleType": "MGML"},
     "effective Z by its type": {"ImageType": [*DERIVED, "EFF_ATOMIC_NUM"]},
+    "a decomposition": {"SeriesDescription": "Water (Calcium)"},
     "projection": {"ImageType": [*DERIVED, "MIP"]},
     "screen capture": {"SOPClassUID": uid.SecondaryCaptureImageStorage},
     "no positions": {"ImagePositionPatient": None},
@@ -186,6 +225,9 @@ def test_a_material_map_alone_is_not_in_hounsfield_units(tmp_path):
         ("PixelPaddingValue", "US", b"\1\2\3\4"),
         ("PatientAge", "FD", b"45"),
         ("NumberOfFrames", "IS", b""),
+        ("NumberOfFrames", "IS", b"one "),
+        ("PhotometricInterpretation", "CS", b""),
+        ("SamplesPerPixel", "US", b""),
     ],
 )
 @pytest.mark.filterwarnings("ignore::UserWarning:pydicom")

@@ -116,6 +116,7 @@ def test_any_numbers_and_empty_cells_come_back(tmp_path, numbers, separator, emp
         ("x,y\n1,2\n3,inf\n5,6", "row 3: 'y' holds 'inf'"),
         ("x,y\n1,2\n3,1_2\n5,6", "row 3: 'y' holds '1_2'"),
         ("x,y\n1,2 mm\n3,4 mm\n5,6 mm", "row 2: 'y' holds '2 mm'"),
+        ("x,y\n1,(2.5)\n3,4.5-\n5,6", r"row 2: 'y' holds '\(2.5\)'"),
         ("x,y\n1,2\n3,4\n5", "row 4 has 1 cells.*cut short"),
         ("x,y\n1,2\n3,4", "2 rows of features, but the manifest has 3"),
         ('x,y\n"1,234",2.5\n3,4\n5,6', "row 2: '1,234'.*thousands or decimals"),

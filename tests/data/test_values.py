@@ -16,7 +16,7 @@ OUTSIDE = outside_the_field(TRUTH.shape)
 
 def as_dicom(folder, stored, intercept, bits=16, **tags):
     """The stored values as they are, under any header."""
-    slices = list(dicom_slices(TRUTH, **tags))
+    slices = list(dicom_slices(np.zeros(stored.shape), **tags))
     for index, data in enumerate(slices):
         data.set_pixel_data(np.ascontiguousarray(stored[:, :, index].T), "MONOCHROME2", bits)
         data.RescaleIntercept = np.broadcast_to(intercept, len(slices))[index]

@@ -9,6 +9,7 @@ import pandas as pd
 from ctgcn.data.cohorts.cases import Cases
 from ctgcn.data.names import folded, key, known
 from ctgcn.data.tables.manifest import PERSONAL, SYNONYMS
+from ctgcn.data.tables.numbers import is_number, number
 from ctgcn.errors import InputError
 
 SEXES = {"m": "male", "man": "male", "f": "female", "w": "female", "woman": "female"}
@@ -20,7 +21,7 @@ AGE_BANDS = {"0-17": 18, "18-39": 40, "40-59": 60, "60-79": 80, "80 and over": n
 def _years(text: str) -> str:
     """An age as it is typed, or as DICOM has it: 045Y, 006M."""
     if not (found := AGE.fullmatch(folded(text))):
-        return known(text)
+        return f"{number(text):g}" if is_number(text) else known(text)
     return f"{float(found[1].replace(',', '.')) / PER_YEAR.get(found[2], 1):g}"
 
 

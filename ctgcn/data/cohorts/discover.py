@@ -65,7 +65,7 @@ def _masks(folders: Sequence[list[str]], root: Path, cache: Cache) -> set[str]:
             return False
         return bool(cache.get(key, lambda: (are_masks(group, named), {}))[0])
 
-    return find_masks([f for folder in folders for f in folder if files.has_pixels(f)], root, judge)
+    return find_masks([file for folder in folders for file in folder], root, judge)
 
 
 def _scans(folders: Sequence[list[str]], owner: str, series: str, cache: Cache) -> list[Found]:

@@ -63,9 +63,19 @@ def _classes_in(folder: Path) -> list[Path]:
     return [subs[0] for subs in inner] if archives else outer
 
 
+def _split_by_class(folders: Sequence[Path]) -> bool:
+    """Whether the folders are a split, and several of them hold folders of the same names."""
+    if not _is_split(folders):
+        return False
+    names = Counter(class_key(sub.name) for folder in folders for sub in _classes_in(folder))
+    return sum(count > 1 for count in names.values()) > 1
+
+
 def _class_folders(root: Path) -> Iterator[ClassFolder]:
     """Folders named train, val and test may lie above the classes, or within each."""
     tops = _classes_in(root)
+    if len(tops) == 1 and _split_by_class(inner := _classes_in(tops[0])):  # the archive's folder
+        tops = inner
     if not _is_split(tops):
         for top in tops:
             parts = files.subfolders(_unwrapped(top))

@@ -70,8 +70,7 @@ def image_files(source: Source | ScanError) -> list[str]:
     if not source.path.is_dir():
         return [str(source.path)] if _is_one_image(str(source.path), 1) else []
     listed = source.listed()
-    others = list(filter(files.has_pixels, listed))
-    masks = set() if source.only else find_masks(others, source.path, are_masks)
+    masks = set() if source.only else find_masks(listed, source.path, are_masks)
     listed = [file for file in listed if file not in masks]
     if any(map(files.is_volume, listed)):
         return []

@@ -40,6 +40,17 @@ def counts_rows(cells: Sequence[str]) -> bool:
     return first in ("0", "1") and all(cell == str(n) for n, cell in enumerate(cells, int(first)))
 
 
+def _repeats_ids(values: np.ndarray, steps: np.ndarray) -> bool:
+    """A table that is sorted by age has ties too, but in uneven runs of close values."""
+    if (steps < 0).any():
+        return False
+    if set(steps) <= {0, 1} and (values[0] in (0, 1) or values[0] >= 1000):
+        return True
+    runs = np.unique(values, return_counts=True)[1]
+    sparse = np.median(steps[steps > 0]) > LEAST_VALUES and np.mean(runs > 1) > 0.2
+    return bool(np.ptp(runs) == 0 or sparse)
+
+
 def _is_numbering(column: np.ndarray) -> bool:
     values = column[~np.isnan(column)].astype(float)
     distinct, steps = np.unique(values), np.diff(values)
@@ -52,11 +63,11 @@ def _is_numbering(column: np.ndarray) -> bool:
     if max((steps == 1).mean(), (steps == -1).mean()) >= 0.8:  # with gaps, or starting again
         return True
     if len(distinct) < len(values):  # patients numbered in turn, with a row for each scan
-        from_start = values[0] in (0, 1) or values[0] >= 1000
-        return from_start and len(distinct) >= 2 * LEAST_VALUES and set(steps) <= {0, 1}
+        return len(distinct) >= 2 * LEAST_VALUES and _repeats_ids(values, steps)
+    # A few rows may have been added later, or each class be sorted by itself.
+    slips = len(values) // 20
     return bool(
-        (steps > 0).all()
-        or (steps < 0).all()
+        min((steps > 0).sum(), (steps < 0).sum()) <= slips
         or np.ptp(distinct) == len(distinct) - 1
         or len(distinct) >= CROWDED * np.median(np.diff(distinct))
     )

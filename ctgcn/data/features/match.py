@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ctgcn.data.features.ids import LEAST_VALUES, ROW_NUMBER, counts_rows, is_id_name
 from ctgcn.data.names import class_key, class_name, folded, key, known, loose_id
 from ctgcn.data.tables.manifest import Row
-from ctgcn.data.tables.numbers import is_whole
+from ctgcn.data.tables.numbers import is_number, is_whole
 from ctgcn.errors import InputError, listing
 
 ID_ROLES = ("path", "accession", "patient")
@@ -247,7 +247,8 @@ def match_rows(path: Path, rows: Sequence[Row], given: Sequence[Row]) -> Match:
     checked = [pair for pair in shared if pair.listed.name == "patient"]
     checked += ids if match.on else alike
     # PyRadiomics has a column Label, which is the mask's value.
-    if "label" in left and "label" in right and (len(set(right["label"].cells)) > 1):
+    labels = set(right["label"].cells) if "label" in right else set()
+    if "label" in left and (len(labels) > 1 or not all(map(is_number, labels))):
         checked.insert(0, _label_pair(left["label"], right["label"]))
     for pair in checked:
         _require_agreement(path, rows, given, match, pair)

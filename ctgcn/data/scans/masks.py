@@ -2,20 +2,24 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
+from ctgcn.data.scans.files import has_pixels, is_picture, may_be_dicom
 from ctgcn.data.scans.scan import sample
 
 MASK_NAME = re.compile(
     r"masks?(?![a-z])|(?<![a-z])(segs?|segm|segmentations?|labels?(t[rs]|maps?)?|gt|rois?"
     r"|annotations?|ground.?truth)(?![a-z])"
 )
+# Masks are often named for what they outline.
+ORGAN_NAME = re.compile("lung|lobe|lesion|infection|nodule|tumou?r")
 PROBES = 5
+LEAST_SLICES = 8
 MOST_NAME_PATTERNS = 8
 
 
@@ -53,32 +57,46 @@ def are_masks(files: Sequence[str], named: bool, read: Callable[[str], np.ndarra
     return named or not blank
 
 
+def _suspects(folder: str, groups: dict[str, list[str]], beside_slices: bool) -> set[str]:
+    """Which of a folder's groups of files may be masks, though their names do not say so."""
+    volumes = {name for name in groups if not is_picture(name)}
+    found = volumes if beside_slices else set()
+    if ORGAN_NAME.search(os.path.basename(folder).casefold()):
+        found |= groups.keys() - volumes
+    if 1 < len(groups) <= MOST_NAME_PATTERNS:
+        sizes = {name: median(map(_size, group)) for name, group in groups.items()}
+        second = sorted(sizes.values())[-2]
+        found |= {n for n in groups if sizes[n] <= second or ORGAN_NAME.search(n.casefold())}
+    return found
+
+
 def find_masks(
     files: Sequence[str], root: Path, judge: Callable[[Sequence[str], bool], bool]
 ) -> set[str]:
-    """The masks among volume files and pictures.
+    """The masks among `files`.
 
     Files of one folder whose names differ only in their numbers are judged together. To keep
     listing quick, they are opened only if their path below `root` has a word like "mask", or if
-    they lie beside larger files with other names.
+    they lie beside something that is more likely the scan.
 
     Args:
         judge: `are_masks`, given the files and whether they are named like masks.
     """
     folders: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    slices = Counter[str]()  # in each folder and its subfolders
     for file in files:
         folder, name = os.path.split(file)
-        folders[folder][re.sub(r"\d+", "0", name)].append(file)
+        if has_pixels(name):
+            folders[folder][re.sub(r"\d+", "0", name)].append(file)
+        if is_picture(name) or may_be_dicom(name):
+            slices.update([folder, os.path.dirname(folder)])
     found: set[str] = set()
     for folder, groups in folders.items():
-        within, smaller = os.path.relpath(folder, root), set()
-        if 1 < len(groups) <= MOST_NAME_PATTERNS:
-            sizes = {name: median(map(_size, group)) for name, group in groups.items()}
-            ranked = sorted(sizes.values())
-            smaller = {name for name in groups if sizes[name] <= ranked[-2]}
+        within = os.path.relpath(folder, root)
+        suspects = _suspects(folder, groups, slices[folder] >= LEAST_SLICES)
         for name, group in groups.items():
             named = has_mask_name(f"{within}/{name}")
-            if (named or name in smaller) and judge(group, named):
+            if (named or name in suspects) and judge(group, named):
                 found.update(group)
     return found
 

@@ -48,11 +48,17 @@ def _has_air(some: np.ndarray) -> bool:
     return _share(some, *AIR_OR_LUNG) > 0.01
 
 
+def shows_air(pixels: np.ndarray) -> bool:
+    """Whether a slice has air or lung within its round field, where there is no padding."""
+    rows, columns = (np.linspace(-1, 1, size) ** 2 for size in pixels.shape)
+    return _has_air(pixels[rows[:, None] + columns < 0.9])
+
+
 def _is_stored(voxels: np.ndarray) -> bool:
     """Whether tissue lies near +1024, and the only negative values are padding and its rim."""
     some, middle = sample(voxels), _middle(voxels)
     tissue, rim = _share(some, *STORED_TISSUE), _share(some[some != _corner(voxels)], -990, -80)
-    lungless = _share(middle, *STORED_TISSUE) > 0.2 and not _has_air(middle)
+    lungless = _share(middle, 700, STORED_TISSUE[1]) > 0.2 and not _has_air(middle)
     return tissue > 0.05 and (tissue > 1.5 * rim or lungless)
 
 

@@ -23,8 +23,10 @@ GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?:(?P<point>(,\d{3})+\.\d+|(,\d{3}){2,})|(?P<comma>(\.\d{3})+,\d+)"
     r"|([\s'\u2019]\d{3})+([.,]\d+)?)"
 )
-# Meant as a number, though it has a unit or a bound.
-MEASUREMENT = re.compile(r"[<>~$€£]? ?[-+]?\d+([.,]\d+)?( ?[%€]|\s[^\W\d]+[23]?)?|[-+]?inf", re.I)
+# Meant as a number, though it has a unit, a bound or an accountant's sign.
+MEASUREMENT = re.compile(
+    r"[<>~$€£]? ?[-+]?\d+([.,]\d+)?( ?[%€]|\s[^\W\d]+[23]?|-)?|\([\d.,]+\)|[-+]?inf", re.I
+)
 
 
 def number(cell: str) -> float:

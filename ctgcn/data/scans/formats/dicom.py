@@ -10,6 +10,7 @@ import numpy as np
 from ctgcn.data.names import identifier, vendor_name
 from ctgcn.data.scans.formats import dicom_spacing
 from ctgcn.data.scans.formats.dicom_files import Frame
+from ctgcn.data.scans.formats.dicom_passes import seams
 from ctgcn.data.scans.formats.dicom_pixels import read_pixels, rescale_of
 from ctgcn.data.scans.formats.dicom_series import choose_series, is_material_map
 from ctgcn.data.scans.formats.dicom_spacing import SAME_PLACE_MM
@@ -58,6 +59,12 @@ def _require_one_stack(series: Sequence[Frame], volume: np.ndarray, depths: np.n
     if dicom_spacing.alternates(volume):
         detail = "no tag tells them apart; export each as a series of its own"
         raise ScanError("the slices alternate between phases", detail)
+    for seam in seams(series):
+        if 2 <= seam <= len(series) - 2 and dicom_spacing.changes_phase(
+            volume[seam - 2 : seam + 2]
+        ):
+            detail = f"between {_names(*series[seam - 1 : seam + 1])}; keep the part that you mean"
+            raise ScanError("the series goes on in another contrast phase", detail)
     gap = dicom_spacing.find_gap(steps, [frame.number("InstanceNumber") for frame in series])
     if gap is not None:
         detail = (

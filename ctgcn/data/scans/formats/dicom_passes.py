@@ -12,7 +12,14 @@ import numpy as np
 
 from ctgcn.data.scans.formats.dicom_files import Frame, grouped
 from ctgcn.data.scans.formats.dicom_pixels import read_pixels
-from ctgcn.data.scans.formats.dicom_spacing import SAME_PLACE_MM, alternates, distinct, find_gap
+from ctgcn.data.scans.formats.dicom_spacing import (
+    LEAST_ENHANCEMENT_HU,
+    SAME_PLACE_MM,
+    alternates,
+    distinct,
+    find_gap,
+    is_soft,
+)
 from ctgcn.data.scans.scan import LOWEST_HU, ScanError
 
 PASS_TAGS = (
@@ -25,6 +32,8 @@ PASS_TAGS = (
 LEAST_PHASE_COVERAGE = 0.85
 # Two passes of one phase differ by less than this in mean HU, and in the share that is tissue.
 MOST_HU_APART, MOST_MOVED = 15, 0.05
+# A tag that changes more often counts the turns of one pass.
+MOST_SEAMS = 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,28 @@ def depths(frames: Sequence[Frame], normal: np.ndarray | None = None) -> np.ndar
 def _step(places: np.ndarray) -> float:
     steps = np.diff(distinct(places))
     return float(np.median(steps)) if len(steps) else 0
+
+
+def continues(first: Sequence[Frame], second: Sequence[Frame]) -> bool:
+    """Whether two stacks lie end to end, with little overlap and hardly a gap."""
+    a, b = ([frame for frame in part if frame.is_placed] for part in (first, second))
+    if not (a and b) or abs(a[0].plane.normal @ b[0].plane.normal) < 0.9:
+        return False
+    x, y = depths(a), depths(b, a[0].plane.normal)
+    overlap = min(x.max(), y.max()) - max(x.min(), y.min())
+    step, shorter = max(_step(x), _step(y)), min(np.ptp(x), np.ptp(y))
+    beyond = (x.min() - y.min()) * (x.max() - y.max()) > 0  # neither holds the other
+    return bool(beyond and -2.5 * step < overlap <= shorter / 2)
+
+
+def seams(frames: Sequence[Frame]) -> list[int]:
+    """Which of these frames, in their order along the scan, start another pass."""
+    found = set()
+    for tag in PASS_TAGS:
+        changes = [k for k, (a, b) in enumerate(pairwise(frames), 1) if a.text(tag) != b.text(tag)]
+        if len(changes) <= MOST_SEAMS:
+            found.update(changes)
+    return sorted(found)
 
 
 def _split_by_grid(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -107,13 +138,16 @@ def _split_passes(frames: Sequence[Frame]) -> Iterator[Sequence[Frame]]:
         yield from _split_passes([frames[index] for index in part])
 
 
-def _interleave(frames: Sequence[Frame]) -> bool:
+def _interleave(frames: Sequence[Frame], passes: int) -> bool:
     """Whether the passes took turns at the slices of one volume, each filling the others' gaps."""
     places = depths(frames)
     steps, thickness = np.diff(np.sort(places)), frames[0].number("SliceThickness") or 0
     if np.ptp(steps) >= 0.1 * steps.min() or thickness > 1.1 * steps.min():
         return False
-    return not alternates(read_pixels([frames[index] for index in np.argsort(places)]))
+    volume = read_pixels([frames[index] for index in np.argsort(places)])
+    turns = (volume[first::passes] for first in range(passes))
+    levels = [np.median(soft) for turn in turns if len(soft := turn[is_soft(turn)])]
+    return np.ptp(levels or [0]) < LEAST_ENHANCEMENT_HU and not alternates(volume)
 
 
 def _agree(first: Frame, second: Frame) -> bool:
@@ -148,7 +182,7 @@ def find_stacks(frames: Sequence[Frame]) -> list[Stack]:
     if len(parts) == 1:
         return [Stack(frames)]
     alike = len(grids) == 1 and len({frame.text("ConvolutionKernel") for frame in frames}) == 1
-    if alike and _interleave(frames):
+    if alike and _interleave(frames, len(parts)):
         return [Stack(frames)]
 
     places = [depths(part, frames[0].plane.normal) for part in parts]

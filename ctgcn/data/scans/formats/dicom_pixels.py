@@ -34,13 +34,23 @@ def _decompress(data: Dataset, count: int) -> Iterator[np.ndarray]:
         yield (pixels << spare) >> spare if spare else pixels
 
 
+def _plain(frame: Frame, count: int) -> np.ndarray:
+    """pydicom insists on tags that grey pixels do not need."""
+    data = frame.dataset
+    if not (frame.get("SamplesPerPixel") and frame.text("PhotometricInterpretation")):
+        data.SamplesPerPixel, data.PhotometricInterpretation = 1, "MONOCHROME2"
+    if count == 1:
+        data.pop("NumberOfFrames", None)
+    return pixel_array(data)
+
+
 def _stored(frame: Frame) -> np.ndarray:
     """All the frames of this frame's file, as stored."""
     data, count = frame.dataset, int(frame.number("NumberOfFrames") or 1)
     on_disk = data.get_item("PixelData", keep_deferred=True)
     try:
         compressed = data.file_meta.TransferSyntaxUID in DECODERS
-        pixels = np.stack(list(_decompress(data, count))) if compressed else pixel_array(data)
+        pixels = np.stack(list(_decompress(data, count))) if compressed else _plain(frame, count)
         return pixels.reshape(count, *frame.size)
     except Exception as error:  # each codec has its own
         raise damaged(frame.file, error) from error
@@ -64,11 +74,13 @@ def _padding(frame: Frame, stored: np.ndarray) -> np.ndarray | None:
     # Writers mix up the sign of these tags, so they are read as the pixels are.
     ends = np.array([first, last if isinstance(last, int) else first]).astype(stored.dtype)
     low, high = np.sort(ends)
-    # Padding lies around the image. A declared value that is in no corner may be tissue.
-    corners = stored[[0, 0, -1, -1], [0, -1, 0, -1]]
-    if not ((corners >= low) & (corners <= high)).any():
-        return None
-    return (stored >= low) & (stored <= high)
+    # Padding lies around the image. A declared value in no corner may be tissue, unless it is
+    # at an edge and beyond all others.
+    found = (stored >= low) & (stored <= high)
+    if found[[0, 0, -1, -1], [0, -1, 0, -1]].any():
+        return found
+    at_an_edge = found[[0, -1]].any() or found[:, [0, -1]].any()
+    return found if at_an_edge and not stored.min() < low <= high < stored.max() else None
 
 
 def _values(frame: Frame, stored: np.ndarray) -> np.ndarray:

@@ -11,9 +11,11 @@ from pydicom import uid
 
 from ctgcn.data.names import identifier, key
 from ctgcn.data.scans.formats.dicom_files import Frame, grouped
-from ctgcn.data.scans.formats.dicom_passes import Stack, depths, find_stacks
+from ctgcn.data.scans.formats.dicom_passes import Stack, continues, depths, find_stacks
+from ctgcn.data.scans.formats.dicom_pixels import read_pixels
 from ctgcn.data.scans.formats.dicom_spacing import distinct
 from ctgcn.data.scans.scan import ScanError
+from ctgcn.data.scans.values import shows_air
 
 LEAST_SLICES = 8
 # A shorter stack is a slab, as of a perfusion study, if another is three times as long.
@@ -25,7 +27,8 @@ MAP_TYPES = re.compile(r"MAT_(SPECIFIC|FRACTIONAL|VALUE_BASED)|EFF_ATOMIC_NUM|EL
 # In an image type or description, these mark a series that was made for another purpose.
 SIDE_SERIES = re.compile(
     r"MONITORING|SMART.?PREP|SURE.?START|TRACKER|LOCATOR|TEST.?BOLUS|BOLUS.?TRACK|IODINE|Z.?EFF"
-    r"|MAT_|(?<![A-Z])(MIP|MINIP|PBV|VNC|VRT)(?![A-Z])"
+    r"|MAT_|ELECTRON|EFFECTIVE.?Z|(WATER|CALCIUM|HAP|URIC.?ACID) ?\(|GSI.MD"
+    r"|(?<![A-Z])([IJY]OD|(MIP|MINIP|PBV|VNC|VUE|VRT|RHO)(?![A-Z]))"
 )
 
 
@@ -56,7 +59,31 @@ def _split_series(frames: Sequence[Frame]) -> list[list[Frame]]:
         return (*uids, frame.number("SeriesNumber"), frame.text("Modality"), _is_capture(frame))
 
     # A series may run past midnight or have a bad date, so dates part only what has no UID.
-    return grouped(frames, lambda f: (found := name(f), "" if found[1] else f.text("StudyDate")))
+    parts = grouped(frames, lambda f: (found := name(f), "" if found[1] else f.text("StudyDate")))
+    return _rejoined(parts)
+
+
+def _share_an_id(a: Frame, b: Frame) -> bool:
+    """The series' UID; or, where one lacks it, the series' number within one study."""
+
+    def same(keyword: str) -> bool:
+        return a.text(keyword) == b.text(keyword)
+
+    if _is_capture(a) or _is_capture(b) or len({a.text("Modality"), b.text("Modality"), ""}) > 2:
+        return False
+    if a.text("SeriesInstanceUID") and b.text("SeriesInstanceUID"):
+        return same("SeriesInstanceUID")
+    return all(map(same, ("SeriesNumber", "StudyInstanceUID", "StudyDate")))
+
+
+def _rejoined(parts: Sequence[list[Frame]]) -> list[list[Frame]]:
+    """A tag that changes or is lost halfway does not cut a series in two."""
+    found: list[list[Frame]] = []
+    for part in parts:
+        same = [one for one in found if _share_an_id(one[0], part[0]) and continues(one, part)]
+        found = [one for one in found if one not in same]
+        found.append([frame for one in (*same, part) for frame in one])
+    return found
 
 
 def _unplaced(frames: Sequence[Frame]) -> ScanError:
@@ -65,16 +92,25 @@ def _unplaced(frames: Sequence[Frame]) -> ScanError:
     return ScanError("some slices have no valid position, orientation or pixel spacing", detail)
 
 
-def _stacks(series: Sequence[Frame]) -> Iterator[Stack]:
-    def kind(frame: Frame) -> tuple[object, ...]:
-        return frame.size, frame.text("ImageType")
+def _with_lost(stack: Stack, lost: Sequence[Frame]) -> Stack:
+    """An image without a position is a slice if it is like the others, or says that it is one."""
+    kinds = {(frame.size, frame.text("ImageType")) for frame in stack.frames}
+    own = [
+        frame
+        for frame in lost
+        if (frame.size, frame.text("ImageType")) in kinds or "AXIAL" in frame.text("ImageType")
+    ]
+    if own:
+        return replace(stack, flaw=_unplaced(own))
+    note = f"images of another kind, without a position, were passed over: {len(lost)}"
+    return replace(stack, notes=(*stack.notes, note))
 
+
+def _stacks(series: Sequence[Frame]) -> Iterator[Stack]:
     placed, lost = [f for f in series if f.is_placed], [f for f in series if not f.is_placed]
     for parallel in grouped(placed, lambda frame: np.abs(frame.plane.normal).argmax()):
         for stack in find_stacks(parallel):
-            kinds = set(map(kind, stack.frames)) if lost else set()
-            own = [frame for frame in lost if kind(frame) in kinds]
-            yield replace(stack, flaw=_unplaced(own)) if own else stack
+            yield _with_lost(stack, lost) if lost else stack
     if lost and not placed and not _is_capture(lost[0]):
         yield Stack(lost, _unplaced(lost))
 
@@ -113,6 +149,14 @@ def _is_axial(frame: Frame) -> bool:
     return frame.is_placed and abs(frame.plane.normal[2]) >= 0.7
 
 
+def _lacks_air(stack: Stack) -> bool:
+    """Tells a material map that no tag names."""
+    try:
+        return not shows_air(read_pixels([stack.frames[len(stack.frames) // 2]])[0])
+    except ScanError:  # a damaged scan is refused, not replaced
+        return False
+
+
 def _rank(stack: Stack, longest: float) -> tuple[object, ...]:
     first, places = stack.frames[0], _places(stack)
     kind = first.text("ImageType").upper()
@@ -124,6 +168,7 @@ def _rank(stack: Stack, longest: float) -> tuple[object, ...]:
         not first.is_placed,
         bool(SIDE_SERIES.search(f"{kind} {first.text('SeriesDescription').upper()}")),
         not _is_axial(first),
+        _lacks_air(stack),
         np.ptp(places) < min(SLAB_MM, longest / 3),
         "DERIVED" in kind,
         "DERIVED" in kind and "SECONDARY" in kind,
@@ -150,7 +195,8 @@ def choose_series(frames: Sequence[Frame], wanted: str) -> Stack:
     if len(set(map(identifier, ids)) - {""}) > 1:
         raise ScanError("the folder holds several patients", "give each a folder or a manifest row")
     longest = max((np.ptp(_places(s)) for s in found if _is_axial(s.frames[0])), default=0)
-    found.sort(key=lambda stack: _rank(stack, longest))
+    if len(found) > 1:
+        found.sort(key=lambda stack: _rank(stack, longest))
     chosen = next((stack for stack in found if _fits(stack.frames[0], wanted)), None)
     if chosen is None:
         detail = f"{wanted!r} is none of: {_listed(found)}"

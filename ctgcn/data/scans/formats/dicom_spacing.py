@@ -58,9 +58,25 @@ def _in_a_row(flags: np.ndarray, count: int) -> bool:
     return len(flags) >= count and np.convolve(flags, np.ones(count), "valid").max() == count
 
 
+def is_soft(values: np.ndarray) -> np.ndarray:
+    """Soft tissue, with or without contrast."""
+    return (values > -200) & (values < 500)
+
+
+def changes_phase(slices: np.ndarray) -> bool:
+    """Whether soft tissue jumps between the middle two of four slices, and only there."""
+    soft = slices[:, is_soft(slices).all(0)].astype(np.float32)
+    if soft.shape[1] < 20:
+        return False
+    changes = np.diff(soft, axis=0)
+    before, jump, after = np.median(changes, axis=1)
+    noise = 4 * changes[1].std() / np.sqrt(soft.shape[1])
+    return abs(jump) > 2 * max(abs(before), abs(after)) + max(2 * LEAST_ENHANCEMENT_HU, noise)
+
+
 def _tissue_shifts(slices: np.ndarray) -> np.ndarray:
     """Whether soft tissue gets brighter (1) or darker (-1) to the next slice, beyond noise."""
-    soft = (slices > -200) & (slices < 500)
+    soft = is_soft(slices)
     both = soft[1:] & soft[:-1]
     changes, count = np.diff(slices, axis=0) * both, np.maximum(both.sum(1), 1)
     mean, error = changes.sum(1) / count, np.sqrt(np.square(changes).sum(1)) / count

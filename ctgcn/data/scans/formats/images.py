@@ -27,13 +27,16 @@ def _brightest_anatomy(grey: np.ndarray, inside: np.ndarray, squeezed: float) ->
         np.quantile(values[:: 1 + values.size // 2**16], [0, 1 - MARKER_SHARE]),
     )
     beyond = inside & (grey > high + (high - low))
-    if high == low or not beyond.any() or np.median(grey[beyond]) < top - 0.1 * (top - low):
+    if high == low or not beyond.any():
         return top
     from scipy.ndimage import binary_dilation  # slow to load
 
     anatomy = inside & ~binary_dilation(beyond, iterations=2)  # a marker's edge is blurred
     brightest = grey[anatomy].max(initial=high)
-    return brightest if brightest - low <= squeezed * (top - low) else top
+    # A marker has one brightness, or stands well apart. Bone fades into the rest.
+    usual = np.median(grey[beyond])
+    is_marker = usual >= top - 0.1 * (top - low) or usual - low >= 2 * (brightest - low)
+    return brightest if is_marker and brightest - low <= squeezed * (top - low) else top
 
 
 def as_image(
