@@ -5,7 +5,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ctgcn.training import devices
+import ctgcn
 
 # Compiling is most of the tests' time. The commands that they start inherit this.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
@@ -28,7 +28,7 @@ def _scratch(tmp_path_factory):
         folder = tmp_path_factory.mktemp("user-cache")
         patch.setattr("platformdirs.user_cache_path", lambda name: folder / name)
         patch.setenv("XDG_CACHE_HOME", str(folder))  # for the commands that tests start
-        devices.start()
+        ctgcn.configure_jax()
         yield
 
 
@@ -40,3 +40,10 @@ def samples():
     if not folder.is_dir():
         pytest.skip("no public samples")
     return folder
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing the figures takes longer than a small study."""
+    for kind in ("study", "comparison"):
+        monkeypatch.setattr(f"ctgcn.reporting.report.write_{kind}_report", lambda workdir: None)

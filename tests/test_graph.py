@@ -23,8 +23,8 @@ from ctgcn.pipelines.links import Links
 from ctgcn.presets import resolve
 from ctgcn.training import gcn, noise
 from ctgcn.training.journal import Journal
-from ctgcn.training.linear import left_out
-from ctgcn.training.selection import ridge_rfe, select
+from ctgcn.models.classical.linear import left_out
+from ctgcn.models.classical.selection import ridge_rfe, select
 from ctgcn.training.turns import Watch
 
 

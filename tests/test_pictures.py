@@ -4,7 +4,7 @@ from sklearn.svm import SVC
 
 from ctgcn.errors import InputError
 from ctgcn.training import swarm
-from ctgcn.training.swarm import Svm, fit_svm
+from ctgcn.models.classical.swarm import Svm, fit_svm
 
 
 def cohort(classes, patients, each=2):

@@ -8,9 +8,9 @@ import pydicom
 from PIL import Image
 from pydicom import uid
 
-from ctgcn import Config
-from ctgcn.config import spell
-from ctgcn.pipelines import inputs
+from ctgcn import Config, Volumes
+from ctgcn.spelling import spell
+from ctgcn.study import datasets
 from ctgcn.reporting.console import Console
 
 AFFINE = np.array([[0.7, 0, 0, -20], [0, 0.9, 0, 11], [0, 0, 2.5, -300], [0, 0, 0, 1]])
@@ -130,7 +130,7 @@ def flags_of(config):
 
 
 def cases_of(cohort, shape=(8, 8, 4)):
-    return inputs.read(cohort, inputs.volumes(Config(shape=shape)), Console(quiet=True))
+    return datasets.read(cohort, Volumes(shape), Console(quiet=True))
 
 
 def chest(seed=0, shape=(32, 24, 20), noise=10):

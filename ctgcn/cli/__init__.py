@@ -1,107 +1,41 @@
-"""Flags -> one frozen config -> a pipeline. Nothing else knows of flags."""
+"""Flags -> one frozen config -> a recipe. Nothing else knows of flags."""
 
-import re
+import signal
 import sys
-from collections.abc import Sequence
-from typing import Any
-
-from absl import flags
-
-import ctgcn
-from ctgcn.cli.options import SETTINGS, help_text, items, parse
-from ctgcn.config import PHANTOM_PATIENTS, Config
-from ctgcn.errors import InputError
-from ctgcn.reporting.console import printable
-from ctgcn.training import hosts
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
-def _pairs(text: str | None) -> list[tuple[str, str]]:
-    """a=b,c is (a, b) and (c, c)."""
-    parts = (item.partition("=") for item in items(text or ""))
-    return [(left.strip(), (right if equals else left).strip()) for left, equals, right in parts]
+@contextmanager
+def _noting_interrupts() -> Iterator[list[int]]:
+    """A library that is interrupted while it loads may raise another error than Python's own."""
+    noted: list[int] = []
 
+    def note(number: int, frame: object) -> None:
+        noted.append(number)
+        raise KeyboardInterrupt
 
-def _cohort_options(values: flags.FlagValues) -> dict[str, Any]:
-    classes: dict[str, list[str]] = {}
-    for name, labels in _pairs(values.classes):
-        # A plus also ends a label: HER2++HER2- is HER2+ and HER2-.
-        parts = [labels] if labels == name else re.split(r"(?<=.)\+(?=[^+])", labels)
-        classes.setdefault(name, []).extend(parts)
-    return {
-        "columns": {role.lower(): name for role, name in _pairs(values.columns)},
-        "classes": classes,
-        "series": values.series or "",
-        **{
-            name: values[name].value
-            for name in ("scans", "features", "skip_unreadable", "cache_dir")
-        },
-    }
-
-
-def cohort(values: flags.FlagValues) -> "ctgcn.Cohort":
-    if values.data is not None:
-        options = _cohort_options(values)
-        if values.experiment == "graph_cv":
-            options["features"] = values.features or values.data
-        regions = None if values.experiment == "inspect" else values.experiment == "copd_cv"
-        return ctgcn.open_cohort(values.data, regions=regions, **options)
-    for name in ("scans", "columns", "classes", "series", "features"):
-        if values[name].present:
-            raise InputError(f"--{name} needs --data.")
-    return ctgcn.phantom_cohort(_phantoms(values), values.cache_dir)
-
-
-def _phantoms(values: flags.FlagValues) -> int:
-    return PHANTOM_PATIENTS if values.phantom_patients is None else values.phantom_patients
-
-
-def _require(values: flags.FlagValues, *names: str) -> list[Any]:
-    if absent := [f"--{name}" for name in names if values[name].value is None]:
-        raise InputError(f"{values.experiment} needs {' and '.join(absent)}. See --help.")
-    return [values[name].value for name in names]
-
-
-def _run(values: flags.FlagValues, config: Config) -> None:
-    experiment = values.experiment
-    if values.write_phantom:
-        manifest = ctgcn.write_phantom(values.write_phantom, _phantoms(values))
-        print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield noted
         return
-    if experiment in ("predict", "compare") and (
-        given := [n for n in SETTINGS if values[n].present]
-    ):
-        print(f"{experiment} takes its settings from the run, not from: {', '.join(given)}.")
-    if experiment == "predict":
-        model, data = _require(values, "model", "data")
-        ctgcn.predict(
-            model, data, values.workdir, saliency=values.saliency, **_cohort_options(values)
-        )
-    elif experiment == "compare":
-        first, second = _require(values, "model", "against")
-        ctgcn.compare(first, second, values.workdir)
-    else:
-        listed = cohort(values)
-        if values.distributed:
-            hosts.join(values.coordinator, values.hosts, values.host_rank)
-        pipeline = getattr(ctgcn, "inspect_cohort" if experiment == "inspect" else experiment)
-        result = pipeline(
-            listed, config, values.workdir, **({"reuse": values.reuse} if values.reuse else {})
-        )
-        if experiment == "inspect" and result.scans.empty:
-            raise InputError("None of the scans can be used. The causes are listed above.")
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield noted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(help_text())
-        return 0
-    try:
-        _run(*parse(arguments))
-    except (InputError, OSError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    return 0
+    """Runs the command, and returns its exit status."""
+    with _noting_interrupts() as noted:
+        try:
+            from ctgcn.cli.commands import run  # here, so that Ctrl-C is caught from the start
+
+            return run(sys.argv[1:] if arguments is None else arguments)
+        except BaseException as error:
+            if not noted and not isinstance(error, KeyboardInterrupt):
+                raise
+            print("Interrupted.", file=sys.stderr)
+            return 130

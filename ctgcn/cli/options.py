@@ -6,17 +6,9 @@ from typing import Any
 
 from absl import flags
 
-from ctgcn.config import (
-    CHOICES,
-    PHANTOM_PATIENTS,
-    SALIENCY_MAPS,
-    SIZES,
-    SUBSETS,
-    Config,
-    spell,
-)
 from ctgcn.errors import InputError
-from ctgcn.presets import EXPERIMENTS
+from ctgcn.recipes.config import SALIENCY_MAPS, Config
+from ctgcn.spelling import spell
 
 USAGE = """Chest CT classification with graph networks. For research, not diagnosis.
 
@@ -28,8 +20,12 @@ USAGE = """Chest CT classification with graph networks. For research, not diagno
   ctgcn --experiment=xray_cv --data=FOLDER         2D images; also slices_cv and pso_svm_cv
   ctgcn --experiment=predict --model=WORKDIR --data=SCANS                   new patients
   ctgcn --experiment=compare --model=WORKDIR --against=WORKDIR              two runs, paired
+  ctgcn --experiment=show --model=WORKDIR                                   a finished run again
 """
-COMMANDS = [*EXPERIMENTS, "predict", "compare", "inspect"]
+COMMANDS = [
+    *("covid_cv", "graph_cv", "copd_cv", "slices_cv", "pso_svm_cv", "xray_cv"),
+    *("predict", "compare", "inspect", "show"),
+]
 PLACES = {
     "data": "A manifest, or a folder with a subfolder for each class. Left out: the phantom.",
     "workdir": "Where the results go. Left out: a folder under runs/, named from the settings.",
@@ -39,14 +35,14 @@ PLACES = {
     "classes": "Labels to keep and merge, as in normal=CT-0,covid=CT-1+CT-2.",
     "series": "The DICOM series to read where there are several: number, UID or description.",
     "features": "For graph_cv: a .npy file or a table, with a row for each manifest row.",
-    "model": "For predict and compare: a finished workdir.",
+    "model": "For predict, compare and show: a finished workdir.",
     "against": "For compare: the workdir whose results are subtracted.",
     "reuse": "An earlier workdir whose image networks need not be trained again.",
     "coordinator": "With --distributed: the first host's address and port.",
     "write_phantom": "Write the phantom cohort to this folder, as NIfTI with a manifest, and stop.",
 }
 COUNTS = {
-    "phantom_patients": (None, f"The phantom's size. Left out: {PHANTOM_PATIENTS}."),
+    "phantom_patients": (None, "How many patients the phantom cohort has."),
     "saliency": (SALIENCY_MAPS, "For predict: how many scans get a saliency map."),
     "hosts": (None, "With --distributed: how many hosts there are."),
     "host_rank": (None, "With --distributed: which of them this is, from 0."),
@@ -57,67 +53,12 @@ SWITCHES = {
 }
 # The flags that only some experiments take.
 ONLY = {
-    "model": ("predict", "compare"),
+    "model": ("predict", "compare", "show"),
     "against": ("compare",),
     "reuse": ("covid_cv", "slices_cv", "pso_svm_cv", "xray_cv"),
 }
-SETTINGS = {
-    "folds": "Cross-validation folds. Left out: 5, or one for each held-out site.",
-    "seeds": "How many times to repeat the cross-validation.",
-    "seed": "The first seed.",
-    "split": "What is held out together.",
-    "methods": f"Which to report, of {', '.join(SUBSETS['methods'])}.",
-    "positive": "The positive class. Left out: the one that does not read as healthy.",
-    "recipe": "paper trains the published network for exactly the epochs asked.",
-    "balance": "auto moves the threshold to the training fold's prior if classes are imbalanced.",
-    "specificity": "The specificity at which sensitivity is also reported.",
-    "covariates": "Columns that the metadata baseline also gets, as in age,sex.",
-    "controls": "Repeat the study with shuffled_labels, lungs_removed or both.",
-    "sweep": "A setting and its values, as in gcn_order=1,2,3. Repeat the flag for a grid.",
-    "holdout": "One split of the patients in place of folds, as parts: 4,1,1 is train, val, test.",
-    "slices": "For 2D: how many slices to take from each volume. Left out: 8.",
-    "steps": f"For 2D: the preparation, of {', '.join(SUBSETS['steps'])}; or none.",
-    "weights": "For 2D: imagenet, random, a Hugging Face repository or a .safetensors file.",
-    "tuning": "For 2D: whether the backbone is trained, or gives frozen features.",
-    "blur": "For 2D: smallest adds four blurred copies of that class's training images.",
-    "rois": "For copd_cv: regions in each scan.",
-    "roi_size": "For copd_cv: a region's side in voxels. Left out: 41.",
-    "roi_features": "For copd_cv: what describes a region.",
-    "roi_layer": "For copd_cv: the kind of graph layer.",
-    "roi_edges": "For copd_cv: whether a region hears from all others, or the nearest.",
-    "roi_rule": "For copd_cv: how regions' scores become the patient's.",
-    "focal_gamma": "For copd_cv: the focal loss's exponent; 0 is cross-entropy.",
-    "backbone": "The image network.",
-    "lungs": "Whether scans are left whole, cropped to the lungs, or have them removed.",
-    "shape": "The network's input size. Left out: 64,64,32, or 32,32,16 for the phantom.",
-    "widths": "The channels of each convolution. The last is the number of features.",
-    "epochs": "Epochs of diagnosis training.",
-    "pretrain_epochs": "Epochs of vendor pre-training; 0 skips it.",
-    "batch_size": "Scans in a CNN step.",
-    "learning_rate": "The peak of the CNN's one-cycle schedule.",
-    "augmentation": "light mirrors and shifts. strong also turns volumes, or crops 2D images.",
-    "mirrors": "on averages each scan's answer over mirrored views of it.",
-    "conv": "How convolutions are computed. auto is matmul on a CPU and native elsewhere.",
-    "precision": "What the image network computes in. Its weights stay float32.",
-    "reduction": "How features are reduced for the graph.",
-    "selected_features": "How many features the graph gets.",
-    "clusters": "Columns that two scans must share to be linked; none for one cluster.",
-    "phenotypes": "Columns whose match strengthens an edge, as in hospital,sex,age:2.",
-    "without": f"Edge terms to switch off, of {', '.join(SUBSETS['without'])}.",
-    "neighbours": "Link each scan to this many alone. Left out: 20 where clusters are huge.",
-    "gcn_start": "What the GCN adds to. levelled is scores, less each cluster's offset.",
-    "gcn_variant": "How training labels enter the graph. eq8 is the paper's Eq. 8 read literally.",
-    "gcn_order": "The Chebyshev order; 3 means four terms.",
-    "gcn_hidden": "The GCN's hidden width.",
-    "gcn_epochs": "The GCN's epochs.",
-    "gcn_learning_rate": "The GCN's Adam step size.",
-    "gcn_dropout": "The GCN's dropout rate.",
-    "gcn_l2": "The penalty on half the squared weights of the GCN's first layer.",
-    "filtering": "Report the features before and after the graph's averaging, with t-SNE.",
-    "memory_gb": "The memory to plan for. Left out: what the machine has.",
-    "side_by_side": "Replicas that each device trains at once, under vmap.",
-}
 KINDS: dict[str, Any] = {field.name: field.type for field in fields(Config)}
+SUBSETS = [f.name for f in fields(Config) if f.metadata["rule"] and f.metadata["rule"].subset]
 
 
 def _define() -> flags.FlagValues:
@@ -130,12 +71,13 @@ def _define() -> flags.FlagValues:
     for name, text in SWITCHES.items():
         flags.DEFINE_bool(name, False, text, values)
     for field in fields(Config):
-        name, text = field.name, SETTINGS[field.name]
+        name, text, rule = field.name, field.metadata["help"], field.metadata["rule"]
         default: Any = field.default
+        text += f" Takes {rule.wanted}." if name in SUBSETS else ""
         if name == "sweep":
             flags.DEFINE_multi_string(name, [], text, values)
-        elif name in CHOICES:
-            flags.DEFINE_enum(name, default, CHOICES[name], text, values)
+        elif rule and rule.choices and not rule.subset:
+            flags.DEFINE_enum(name, default, rule.choices, text, values)
         elif field.type is bool:
             flags.DEFINE_bool(name, default, text, values)
         else:
@@ -157,7 +99,7 @@ def _value(name: str, text: Any) -> Any:
             return kind(text)
         if text.strip().lower() == "none":
             return ()
-        if name in SIZES:
+        if kind == tuple[int, ...]:
             return tuple(map(int, items(text.lower().replace("x", ","))))
     except ValueError:
         wanted = {int: "a whole number", float: "a number"}.get(kind)
@@ -168,9 +110,7 @@ def _value(name: str, text: Any) -> Any:
 
 
 def _config(values: flags.FlagValues) -> Config:
-    config = Config(
-        **{name: _value(name, values[name].value) for name in SETTINGS if name != "sweep"}
-    )
+    config = Config(**{name: _value(name, values[name].value) for name in KINDS if name != "sweep"})
     swept: dict[str, list[Any]] = {}
     for name, _, listed in (text.partition("=") for text in values.sweep):
         # Within one value, + stands for the comma.

@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from ctgcn.errors import InputError
-
 # A dash and "none" may also be results: `labels.py` decides.
 NO_LABELS = {
     *("", "?", "??", "???", "????", ".", "...", "--", "---", "(blank)"),
@@ -52,9 +50,6 @@ VENDORS = {
 COMPANY_WORDS = re.compile(
     r"( ?(medical ?systems?|healthcare|healthineers)"
     r"| (medical|systems?|corp(oration)?|co|inc|ltd|gmbh|ag))+$"
-)
-NEGATIVE = re.compile(
-    r"(normal|healthy|benign|control|negative)s?|neg|false|0|ct-?0|non.*|not?([ _-].*)?"
 )
 
 
@@ -134,12 +129,3 @@ def one_spelling(names: Iterable[str]) -> list[str]:
     """Names that differ only in how they were typed all take the first one's spelling."""
     first: dict[str, str] = {}
     return [first.setdefault(folded(name), name) for name in names]
-
-
-def positive_class(classes: Sequence[str], asked: str | None) -> str:
-    """The class asked for; else the last that does not read as an absence of disease."""
-    if asked is None:
-        return ([name for name in classes if not NEGATIVE.fullmatch(name)] or classes)[-1]
-    if not (found := find_class(asked, classes)):
-        raise InputError(f"--positive={asked} is not one of the classes: {', '.join(classes)}.")
-    return found

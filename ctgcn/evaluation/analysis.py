@@ -7,126 +7,172 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from ctgcn.evaluation.metrics import METRICS, Bootstrap, Calls, Goal, bootstrap, difference
-from ctgcn.evaluation.metrics import intervals as with_intervals
+from ctgcn.evaluation.bootstrap import Estimates, Scoring, bootstrap, difference, intervals
+from ctgcn.evaluation.metrics import METRICS, ClassMetrics, HeldOut
 
 # What stands for a study, and what it has to beat: the first of each that was run.
 MODELS = ("gcn", "gcn_inductive", "pso_svm", "cnn", "linear", "lightgbm")
 BASELINES = ("cnn", "linear", "emphysema", "lightgbm")
+SHUFFLED = "shuffled_labels"
 MOST_SUBGROUPS = 40
 WORST_ERRORS = 8
+# `Estimate.patients` of an AUC on 10 patients of each class. On fewer, resampling finds
+# differences that are not there.
+LEAST_EVIDENCE = 20
 
-
-def first_of(names: Sequence[str], methods: Sequence[str]) -> str | None:
-    return next((name for name in names if name in methods), None)
+Seeds = list[HeldOut]
 
 
 def headline(methods: Sequence[str]) -> str:
-    return first_of(MODELS, methods) or methods[0]
+    own = [name for name in methods if "@" not in name and name != "metadata"]
+    return next((name for name in MODELS if name in methods), (own or methods[:1])[-1])
 
 
-def calls_by_seed(rows: pd.DataFrame, classes: Sequence[str], scored: pd.Index) -> list[Calls]:
-    """One method's rows of predictions.csv. Under --holdout, each seed has some of `scored`."""
-    code = pd.Index(classes).get_indexer
+def baseline(methods: Sequence[str]) -> str:
+    return next(name for name in (*BASELINES, *methods) if name in methods)
+
+
+def site_numbers(scans: pd.DataFrame) -> np.ndarray:
+    """The same number for scans of one vendor and hospital. Unknown counts as a name."""
+    return scans.groupby(["vendor", "hospital"]).ngroup().to_numpy()
+
+
+def fold_numbers(folds: pd.Series) -> np.ndarray:
+    """Folds are numbered from 0 in their names' order, as in a model's folders."""
+    return pd.Index(natsorted(set(folds))).get_indexer(folds)
+
+
+def by_seed(rows: pd.DataFrame, classes: Sequence[str], scans: pd.DataFrame) -> Seeds:
+    """One method's rows of predictions.csv, which are indexed as `scans` is."""
+    code, site = pd.Index(classes).get_indexer, site_numbers(scans)
     return [
-        Calls(
+        HeldOut(
             code(part.label),
-            part[[f"p_{c}" for c in classes]].to_numpy(float),
+            part[[f"p_{name}" for name in classes]].to_numpy(float),
             code(part.predicted),
-            slice(None) if part.index.equals(scored) else scored.get_indexer(part.index),
+            fold_numbers(part.fold),
+            site[row := scans.index.get_indexer(part.index)],
+            row,
         )
         for _, part in rows.groupby("seed")
     ]
 
 
-def _within(seeds: Sequence[Calls], chosen: np.ndarray) -> list[Calls]:
-    """The calls on the `chosen` scans alone, of the seeds that scored any."""
-    place, found = np.cumsum(chosen) - 1, []
-    for label, scores, predicted, rows in seeds:
-        if (own := chosen[rows]).any():
-            found.append(Calls(label[own], scores[own], predicted[own], place[rows][own]))
-    return found
+def compared(method: str, against: str, first: Estimates, second: Estimates) -> dict[str, Any]:
+    """Paired differences. The verdict rests on `site_auc`, which no site's class mix can raise."""
+    gaps = difference(first, second)
+    evidence = min(one["site_auc"].patients or 0 for one in (first, second))
+    if "site_auc" not in gaps or evidence < LEAST_EVIDENCE:
+        verdict = "too few pairs"
+    else:
+        gap = gaps["site_auc"]
+        verdict = "better" if gap["low"] > 0 else "worse" if gap["high"] < 0 else "not significant"
+    return {"method": method, "against": against, "metrics": gaps, "verdict": verdict}
 
 
 def _pairs(methods: Sequence[str]) -> list[tuple[str, str]]:
     """Each method against the baseline, and each variation against the main run."""
-    base = first_of(BASELINES, methods)
-    pairs = [(name, name.partition("@")[0] if "@" in name else base) for name in methods]
+    pairs = [(m, m.partition("@")[0] if "@" in m else baseline(methods)) for m in methods]
     # Shuffled labels are another question, not another answer to the same one.
-    return [(a, b) for a, b in pairs if b and a != b and not a.endswith("@shuffled_labels")]
+    return [(a, b) for a, b in pairs if a != b and b in methods and not a.endswith(SHUFFLED)]
 
 
-def _spread(found: Bootstrap) -> dict[str, dict[str, float]]:
+def _spread(estimates: Estimates) -> dict[str, dict[str, float]]:
     return {
         name: {"mean": v.mean(), "sd": v.std(ddof=1), "least": v.min(), "most": v.max()}
-        for name, v in zip(METRICS, found.seeds.T, strict=True)
+        for name, (v, *_) in estimates.items()
         if np.isfinite(v).all()
     }
 
 
-def _subgroups(
-    name: str, levels: pd.Series, calls: Mapping[str, list[Calls]], group: np.ndarray, goal: Goal
+def _folds(method: str, seeds: Mapping[int, HeldOut], scoring: Scoring) -> list[dict[str, Any]]:
+    found = []
+    for seed, held_out in seeds.items():
+        for fold, rows in pd.DataFrame({"fold": held_out.fold}).groupby("fold").indices.items():
+            part = held_out.only(rows)
+            classes = [scoring.positive] if part.scores.shape[1] == 2 else np.unique(part.label)
+            each = [ClassMetrics(part, index, scoring.specificity) for index in classes]
+            values = np.mean([one(np.ones((len(rows), 1)))[:, 0] for one in each], 0).tolist()
+            metrics = {name: v for name, v in zip(METRICS, values, strict=True) if np.isfinite(v)}
+            place = {"method": method, "seed": int(seed), "fold": int(fold), "scans": len(rows)}
+            found.append(place | {"metrics": metrics})
+    return found
+
+
+def subgroups(
+    by: str, levels: pd.Series, methods: Mapping[str, Seeds], patient: np.ndarray, scoring: Scoring
 ) -> list[dict[str, Any]]:
-    if not (levels != "").any():
-        return []
+    """Each method's metrics on the scans of each level; nothing if there is one level."""
     largest = levels.value_counts().index[:MOST_SUBGROUPS]
     levels = levels.where(levels.isin(largest), "all others").replace("", "unknown")
     found = []
     for level in natsorted(set(levels)) if levels.nunique() > 1 else []:
-        rows = (levels == level).to_numpy()
-        sizes = {"scans": int(rows.sum()), "patients": len(set(group[rows]))}
-        for method, seeds in calls.items():
-            metrics = with_intervals(bootstrap(_within(seeds, rows), group[rows], goal))
-            found.append(
-                {"by": name, "level": level, "method": method, **sizes, "metrics": metrics}
-            )
+        chosen = (levels == level).to_numpy()
+        sizes = {"scans": int(chosen.sum()), "patients": len(set(patient[chosen]))}
+        for method, seeds in methods.items():
+            parts = [seed.only(chosen[seed.row]) for seed in seeds if chosen[seed.row].any()]
+            parts = [part._replace(row=(np.cumsum(chosen) - 1)[part.row]) for part in parts]
+            metrics = intervals(bootstrap(parts, patient[chosen], scoring._replace(own={})).overall)
+            found.append({"by": by, "level": level, "method": method, **sizes, "metrics": metrics})
     return found
 
 
-def _errors(seeds: list[Calls], numbers: Sequence[int], classes: Sequence[str]) -> list[Any]:
+def within_groups(
+    levels: pd.Series, seeds: Seeds, patient: np.ndarray, scoring: Scoring
+) -> dict[int, dict[str, float] | None]:
+    """Each class's AUC among scans that share a level and a fold; None without such a pair."""
+    level = pd.factorize(levels)[0]
+    regrouped = [seed._replace(site=level[seed.row]) for seed in seeds]
+    found = bootstrap(regrouped, patient, scoring._replace(own={})).by_class
+    return {index: intervals(estimates).get("site_auc") for index, estimates in found.items()}
+
+
+def _errors(seeds: Seeds, numbers: Sequence[int], classes: Sequence[str]) -> list[dict[str, Any]]:
     """The scans that most seeds get wrong, the most confident first."""
     label, (scores, votes) = np.zeros(len(numbers), int), np.zeros((2, len(numbers), len(classes)))
-    for calls in seeds:
-        label[calls.rows] = calls.label
-        scores[calls.rows] += calls.scores
-        votes[calls.rows] += np.eye(len(classes))[calls.predicted]
+    for seed in seeds:
+        label[seed.row] = seed.label
+        scores[seed.row] += seed.scores
+        votes[seed.row] += np.eye(len(classes))[seed.predicted]
     scores /= votes.sum(1, keepdims=True)
     mistaken = votes * (np.arange(len(classes)) != label[:, None])
-    wrong, found = np.flatnonzero(2 * mistaken.sum(1) >= votes.sum(1)), []
-    for row in wrong[np.argsort(scores[wrong, label[wrong]], kind="stable")][:WORST_ERRORS]:
-        said = mistaken[row].argmax()
-        names = {"label": classes[label[row]], "predicted": classes[said]}
-        found.append({"scan": numbers[row], **names, "probability": scores[row, said]})
-    return found
+    wrong, predicted = np.flatnonzero(2 * mistaken.sum(1) >= votes.sum(1)), mistaken.argmax(1)
+    worst = wrong[np.argsort(-scores[wrong, predicted[wrong]], kind="stable")][:WORST_ERRORS]
+    return [
+        {
+            "scan": int(numbers[row]),
+            "label": classes[label[row]],
+            "predicted": classes[predicted[row]],
+            "probability": scores[row, predicted[row]],
+        }
+        for row in worst
+    ]
 
 
 def by_patient(predictions: pd.DataFrame) -> pd.DataFrame:
     """A row for each patient and label: the mean probabilities, and the class that most scans got.
 
-    It keeps the index of the patient's first scan.
+    A patient at two held-out sites has a row for each. A row keeps the index of its first scan.
     """
-    keys, scores = ["method", "seed", "patient", "label"], predictions.filter(regex="^p_")
+    keys, scores = ["patient", "seed", "fold", "method", "label"], predictions.filter(regex="^p_")
     classes = np.array([name.removeprefix("p_") for name in scores])
     patient = predictions.groupby(keys, sort=False).ngroup().to_numpy()
     mean = scores.groupby(patient).mean().to_numpy()
-    votes = (
-        pd.DataFrame(predictions.predicted.to_numpy()[:, None] == classes).groupby(patient).sum()
-    )
-    rows = predictions.drop_duplicates(keys)[["patient", "seed", "fold", "method", "label"]]
-    predicted = classes[(votes.to_numpy() + mean).argmax(1)]
+    votes = pd.DataFrame(predictions.predicted.to_numpy()[:, None] == classes).groupby(patient)
+    predicted = classes[(votes.sum().to_numpy() + mean).argmax(1)]
+    rows = predictions.drop_duplicates(keys)[keys]
     return rows.assign(predicted=predicted, **dict(zip(scores, mean.T, strict=True)))
 
 
 def patient_metrics(
-    rows: pd.DataFrame, scans: pd.DataFrame, classes: Sequence[str], goal: Goal
+    rows: pd.DataFrame, scans: pd.DataFrame, classes: Sequence[str], scoring: Scoring
 ) -> dict[str, Any]:
     """For the rows that `by_patient` gives."""
-    scored, methods = rows.index.unique(), rows.groupby("method", sort=False)
-    group = scans.group[scored].to_numpy(int)
-    return {
-        name: with_intervals(bootstrap(calls_by_seed(own, classes, scored), group, goal))
-        for name, own in methods
-    }
+    scans, found = scans.loc[rows.index.unique()], {}
+    for name, own in rows.groupby("method", sort=False):
+        seeds, patient = by_seed(own, classes, scans), scans.group.to_numpy(int)
+        found[name] = intervals(bootstrap(seeds, patient, scoring._replace(own={})).overall)
+    return found
 
 
 def analyse(
@@ -134,28 +180,50 @@ def analyse(
     scans: pd.DataFrame,
     strata: pd.DataFrame,
     classes: Sequence[str],
-    goal: Goal,
+    scoring: Scoring,
+    held_out_site: str | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """metrics.json and analysis.json. `scans` and `strata` have the scored scans alone."""
-    by_method = predictions.groupby("method", sort=False)
-    calls = {method: calls_by_seed(rows, classes, scans.index) for method, rows in by_method}
-    methods, group = list(calls), scans.group.to_numpy(int)
-    found = {method: bootstrap(seeds, group, goal) for method, seeds in calls.items()}
-    main = headline(methods)
-    shown = {name: calls[name] for name in (first_of(BASELINES, methods), main) if name}
+    """The content of metrics.json, and most of analysis.json.
+
+    Args:
+        predictions: the labelled rows of predictions.csv, indexed as `scans` is.
+        scans: the scored scans, with their number, group, vendor and hospital.
+        strata: for those scans, the columns that results are broken down by.
+        held_out_site: "vendor" or "hospital", if the folds held those out.
+    """
+    tables = dict(iter(predictions.groupby("method", sort=False)))
+    seeds = {method: by_seed(rows, classes, scans) for method, rows in tables.items()}
+    methods, patient = list(seeds), scans.group.to_numpy(int)
+    found = {method: bootstrap(seeds[method], patient, scoring) for method in methods}
+    overall = {method: one.overall for method, one in found.items()}
+    main, plain = headline(methods), {name: seeds[name] for name in methods if "@" not in name}
+    shown = {name: seeds[name] for name in (baseline(methods), main)}
+    numbers = sorted(set(predictions.seed))
     analysis = {
         "headline": main,
-        "scored": {"scans": len(scans), "patients": len(set(group))},
-        "differences": [
-            {"method": a, "against": b, "metrics": difference(found[a], found[b])}
-            for a, b in _pairs(methods)
+        "scored": {"scans": len(scans), "patients": len(set(patient))},
+        "sites": int(site_numbers(scans).max() + 1),
+        "held_out_site": held_out_site,
+        "differences": [compared(a, b, overall[a], overall[b]) for a, b in _pairs(methods)],
+        "by_class": [
+            {"class": classes[index], "method": name, "metrics": intervals(estimates)}
+            for index in (found[main].by_class if len(classes) > 2 else ())
+            for name in plain
+            if (estimates := found[name].by_class.get(index))
         ],
-        "spread": {name: _spread(one) for name, one in found.items() if len(one.seeds) > 1},
+        "folds": [
+            row
+            for name, each in plain.items()
+            for row in _folds(name, dict(zip(numbers, each, strict=True)), scoring)
+        ],
+        "spread": {name: _spread(overall[name]) for name in methods if len(numbers) > 1},
         "subgroups": [
             row
-            for name, levels in strata.items()
-            for row in _subgroups(name, levels, shown, group, goal)
+            for by, levels in strata.items()
+            for row in subgroups(
+                by, levels, plain if by == held_out_site else shown, patient, scoring
+            )
         ],
-        "errors": _errors(calls[main], list(scans.number), classes),
+        "errors": _errors(seeds[main], list(scans.number), classes),
     }
-    return {method: with_intervals(one) for method, one in found.items()}, analysis
+    return {method: intervals(one) for method, one in overall.items()}, analysis

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ctgcn.evaluation.metrics import Intervals
+from ctgcn.evaluation.screening import interpret
 
 NEARLY = 0.05
 GIVEAWAY_AUC = 0.9
 LEAST_AUC = 0.6
 VERDICT = "The result may reflect the source, not the disease."
+METADATA = "the metadata baseline"
+# A value that fewer patients share is not shown, since it may say who they are.
+LEAST_NAMED_PATIENTS = 5
+QUARTERS = ("1: lowest quarter", "2: second quarter", "3: third quarter", "4: highest quarter")
 
 
 def _beyond_chance(scans: pd.DataFrame) -> dict[str, float]:
@@ -22,38 +26,56 @@ def _beyond_chance(scans: pd.DataFrame) -> dict[str, float]:
     return dict((0.5 + 3 * error).clip(LEAST_AUC, 0.99))
 
 
-def source_warnings(
-    metrics: Mapping[str, Intervals],
-    model: str | None,
-    screened: Sequence[Mapping[str, Any]],
-    scans: pd.DataFrame,
-) -> list[str]:
-    """`model` names the method to beat. Without one, only giveaways are told."""
-    bars = _beyond_chance(scans)
-    aucs = {name: found["auc"]["value"] for name, found in metrics.items() if "auc" in found}
-    rivals = {row["column"]: row["auc"] for row in screened}
-    if "metadata" in aucs:
-        rivals = {"the metadata baseline": aucs["metadata"]} | rivals
-    found, named = [], set[str]()
-    for index, (name, bar) in enumerate(list(bars.items())[: 1 if len(bars) == 2 else None]):
-        each = {row["column"]: row["by_class"][index] for row in screened}
-        if telling := {
-            column: auc for column, auc in each.items() if auc >= max(bar, GIVEAWAY_AUC)
-        }:
-            what = (
-                f"whether a scan is {' or '.join(bars)}" if len(bars) == 2 else f"the class {name}"
-            )
-            found.append(f"On its own, {_some(telling)} gives away {what}.")
-            named |= telling.keys()
-    if model in aucs:
-        bar = max(aucs[model] - NEARLY, float(np.mean(list(bars.values()))))
-        if close := {name: auc for name, auc in rivals.items() if auc >= bar and name not in named}:
-            rivalled = f"{model} (AUC {aucs[model]:.2f})"
-            found.append(f"Without an image, {_some(close)} nearly matches or beats {rivalled}.")
-    return [" ".join([*found, VERDICT])] if found else []
-
-
-def _some(aucs: Mapping[str, float]) -> str:
+def _listed(aucs: Mapping[str, float]) -> str:
     names = [f"{name} (AUC {auc:.2f})" for name, auc in aucs.items()]
     shown = [*names[:5], f"{len(names) - 5} more"] if len(names) > 6 else names
     return shown[0] if len(shown) == 1 else f"each of {', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def find_shortcuts(
+    aucs: Mapping[str, Mapping[str, float]],
+    model: str,
+    screened: Sequence[Mapping[str, Any]],
+    scans: pd.DataFrame,
+) -> tuple[list[str], list[str]]:
+    """Warnings, and the columns that they name.
+
+    Args:
+        aucs: each method's AUC for each class against the rest. Of two classes, one is enough.
+        model: the method that a column or the metadata baseline should not come close to.
+        screened: what `screen` gave for `scans`.
+    """
+    bars, sentences, flagged = _beyond_chance(scans), [], dict[str, float]()
+    for index, (name, bar) in enumerate(bars.items()):
+        if len(bars) == 2 and name not in (aucs.get(model) or [min(bars)]):
+            continue
+        rivals = {row["column"]: row["by_class"][index] for row in screened}
+        what = f"whether a scan is {' or '.join(bars)}" if len(bars) == 2 else f"the class {name}"
+        if telling := {c: auc for c, auc in rivals.items() if auc >= max(bar, GIVEAWAY_AUC)}:
+            sentences.append(f"On its own, {_listed(telling)} gives away {what}.")
+        if name in aucs.get("metadata", {}):
+            rivals = {METADATA: aucs["metadata"][name]} | rivals
+        own = np.inf if model == "metadata" else aucs.get(model, {}).get(name, np.inf)
+        close = {
+            c: a for c, a in rivals.items() if a >= max(own - NEARLY, bar) and c not in telling
+        }
+        if close:
+            rivalled = f"{model} (AUC {own:.2f})" + f" on the class {name}" * (len(bars) > 2)
+            sentences.append(
+                f"Without an image, {_listed(close)} nearly matches or beats {rivalled}."
+            )
+        flagged |= telling | close
+    columns = sorted(flagged.keys() - {METADATA}, key=lambda column: (-flagged[column], column))
+    return [" ".join([*sentences, VERDICT])] if sentences else [], columns
+
+
+def column_groups(cells: pd.Series, patient: pd.Series) -> pd.Series:
+    """A column's groups, under names that are safe to show. Numbers and dates go in quarters."""
+    values = interpret(list(cells))[1].set_axis(cells.index)
+    if values.dtype.kind == "f":
+        quarter = np.searchsorted(np.nanquantile(values, [0.25, 0.5, 0.75]), values)
+        return pd.Series(np.take(QUARTERS, quarter), cells.index).where(values.notna(), "")
+    common = patient.groupby(values).transform("nunique") >= LEAST_NAMED_PATIENTS
+    return (
+        cells.groupby(values).transform("first").where(values != "", "").where(common, "all others")
+    )

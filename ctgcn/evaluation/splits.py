@@ -7,20 +7,34 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from ctgcn.config import Config
 from ctgcn.data.names import SPLIT_WORDS, key
 from ctgcn.errors import InputError, listing
 
+SPLITS = ("patient", "hospital", "vendor", "column")
 FOLDS = 5
 MOST_SITE_FOLDS = 20
 
 
-class Replica(NamedTuple):
+class Splitting(NamedTuple):
+    """How a cohort is divided. docs/evaluation.md describes each choice."""
+
+    folds: int | None = None
+    seeds: int = 1
+    seed: int = 0
+    split: str = "patient"
+    holdout: tuple[int, ...] = ()
+
+    @property
+    def held_out_site(self) -> str | None:
+        return self.split if self.split in ("hospital", "vendor") else None
+
+
+class Split(NamedTuple):
     """One fold of one seed. A scan may be neither held out nor trained on."""
 
     seed: int
     number: int
-    fold: str  # as the outputs name it
+    fold: str  # as predictions.csv names it; a manifest's own names may be record numbers
     held_out: np.ndarray
     training: np.ndarray
 
@@ -112,23 +126,23 @@ def _site_folds(scans: pd.DataFrame, column: str, folds: int | None, seed: int) 
     return _stratified(scans, sites, min(folds, scans.label.value_counts().max()), seed)
 
 
-def make_replicas(scans: pd.DataFrame, config: Config, given: bool) -> list[Replica]:
+def make_splits(scans: pd.DataFrame, how: Splitting, given: bool) -> list[Split]:
     """Every fold of every seed. Each seed draws its own folds, unless the manifest gives them."""
-    replicas, classes = [], set(scans.label)
-    follows_parts = config.split == "column" and not (given and (scans.split == "").all())
-    by_part = follows_parts or bool(config.holdout)
-    for seed in range(config.seed, config.seed + config.seeds):
-        if config.split in ("hospital", "vendor"):
-            fold = _site_folds(scans, config.split, config.folds, seed)
-        elif config.holdout:
-            parts = np.repeat(list(SPLIT_WORDS), config.holdout)
+    splits, classes = [], set(scans.label)
+    follows_parts = how.split == "column" and not (given and (scans.split == "").all())
+    by_part = follows_parts or bool(how.holdout)
+    for seed in range(how.seed, how.seed + how.seeds):
+        if how.held_out_site:
+            fold = _site_folds(scans, how.split, how.folds, seed)
+        elif how.holdout:
+            parts = np.repeat(list(SPLIT_WORDS), how.holdout)
             fold = parts[_patient_folds(scans, len(parts), seed).astype(int)]
         elif by_part:
             fold = _given_split(scans)
         elif given:
             fold = _given_folds(scans)
         else:
-            fold = _patient_folds(scans, config.folds or FOLDS, seed)
+            fold = _patient_folds(scans, how.folds or FOLDS, seed)
         for number, name in enumerate(["test"] if by_part else natsorted(set(fold))):
             # A held-out patient's scans at other sites are not trained on either.
             others = ~scans.group.isin(scans.group[fold == name]).to_numpy()
@@ -138,8 +152,8 @@ def make_replicas(scans: pd.DataFrame, config: Config, given: bool) -> list[Repl
                     f"Too few patients of class {min(absent)!r}: when fold {name} is held out, its "
                     "model has none to learn from. Spread them over several folds."
                 )
-            replicas.append(Replica(seed, number, name, fold == name, training))
-    return replicas
+            splits.append(Split(seed, number, name, fold == name, training))
+    return splits
 
 
 def shuffled(label: np.ndarray, group: np.ndarray, seed: int) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Graphs as dense blocks: arrays in, arrays out."""
+"""Graphs over patients or lung regions, and their Laplacians: arrays in, arrays out."""

@@ -1,8 +1,8 @@
 """A graph without edges between clusters, laid out as one dense block per cluster."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,19 +18,29 @@ SMALL_CLUSTER = 32
 
 @jax.custom_vjp
 def _symmetric_product(matrix: Array, x: Array) -> Array:
-    """For a constant matrix. A CPU takes five times as long over a transposed one."""
+    """Its gradient does without the transpose, over which a CPU takes five times as long."""
     return matrix @ x
 
 
+# XLA drops the matrix's gradient where nothing asks for it.
 _symmetric_product.defvjp(
-    lambda matrix, x: (matrix @ x, matrix), lambda matrix, g: (None, matrix @ g)
+    lambda matrix, x: (matrix @ x, (matrix, x)), lambda kept, g: (g @ kept[1].mT, kept[0] @ g)
 )
 
 
-class Blocks(NamedTuple):
-    """A `Layout` of node numbers in (clusters, size) stacks. Padding is one past the last node."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Blocks:
+    """A `Layout` with a dense block for each cluster: `weights[i, j]` leads from j to i.
 
-    stacks: Sequence[Any]
+    Attributes:
+        stacks: arrays of node numbers, a row for each cluster. Padding is one past the last node.
+        symmetric: promises that no weight is negative and that each equals its reverse, which
+            makes gradients quicker. Otherwise edges may be directed, and of either sign.
+    """
+
+    stacks: Sequence[np.ndarray]
+    symmetric: bool = field(default=False, metadata={"static": True})
 
     @property
     def size(self) -> int:
@@ -63,7 +73,16 @@ class Blocks(NamedTuple):
         return [jnp.matmul(p, p.mT, precision=lax.Precision.HIGHEST) for p in self._split(x)]
 
     def multiply(self, weights: EdgeValues, x: Array) -> Array:
-        return self._join(list(map(_symmetric_product, weights, self._split(x))))
+        product = _symmetric_product if self.symmetric else jnp.matmul
+        return self._join(list(map(product, weights, self._split(x))))
+
+    def degrees(self, weights: EdgeValues, sender_mask: Array) -> tuple[Array, Array]:
+        if self.symmetric:
+            return (self.multiply(weights, sender_mask),) * 2
+        sizes = [jnp.abs(block) for block in weights]
+        outgoing = self.multiply([block.mT for block in sizes], sender_mask)
+        # A node that only non-senders hear must still reach them.
+        return self.multiply(sizes, sender_mask), jnp.where(outgoing > 0, outgoing, 1)
 
     def least_eigenvalue(self, weights: EdgeValues, scale: Array) -> Array:
         least = (
@@ -73,7 +92,8 @@ class Blocks(NamedTuple):
         return self._join(list(least))
 
 
-def stack_clusters(cluster: np.ndarray) -> Blocks:
+def stack_clusters(cluster: np.ndarray, symmetric: bool = False) -> Blocks:
+    """The blocks for nodes with these cluster numbers."""
     order = np.argsort(cluster, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(cluster[order])) + 1)
     stacks: list[list[np.ndarray]] = []
@@ -83,4 +103,4 @@ def stack_clusters(cluster: np.ndarray) -> Blocks:
             stacks[-1].append(np.pad(nodes, (0, size - len(nodes)), constant_values=len(cluster)))
         else:
             stacks.append([nodes])
-    return Blocks([np.array(stack, np.int32) for stack in stacks])
+    return Blocks([np.array(stack, np.int32) for stack in stacks], symmetric)

@@ -1,31 +1,59 @@
-"""The scaled Laplacian L~ = 2 L / lambda_max - I, where L = I - D^-1/2 A D^-1/2."""
+"""The scaled Laplacian, as the function that multiplies node features by it."""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jaxtyping import ArrayLike, Bool, Shaped
 
+from ctgcn.graphs.blocks import Blocks
 from ctgcn.graphs.layout import EdgeValues, Layout
 
 
-def scaled_laplacian(
-    layout: Layout, weights: EdgeValues, sends: Array, exact: bool
-) -> Callable[[Array], Array]:
-    """The map x -> L~ x. A node without edges, padding included, gets a row of zeros.
+def _inverse_root(degree: Array) -> Array:
+    return jnp.where(degree > 0, lax.rsqrt(jnp.where(degree > 0, degree, 1)), 0)
 
-    Only edges from the slots that send count. `exact` takes lambda_max from each cluster's graph
-    among those. Otherwise, or in a layout that has no eigenvalues, the bound 2 stands in for it.
+
+def scaled_laplacian(
+    layout: Layout, weights: EdgeValues, sender_mask: Bool[ArrayLike, " nodes"], exact: bool
+) -> Callable[[Array], Array]:
+    """`dense_laplacian` for edges in any `layout`. Only edges from the nodes in the mask count.
+
+    A layout without eigenvalues always takes the bound 2 for lambda_max.
     """
-    sending = sends[:, None].astype(float)
-    degree = layout.multiply(weights, sending)
-    linked = degree > 0
-    scale = jnp.where(linked, lax.rsqrt(jnp.where(linked, degree, 1)), 0)
+    sending = jnp.asarray(sender_mask, float)[:, None]
+    incoming, outgoing = layout.degrees(weights, sending)
+    receiving, sent = _inverse_root(incoming), sending * _inverse_root(outgoing)
 
     def average(x: Array) -> Array:
-        return scale * layout.multiply(weights, sending * scale * x)
+        return receiving * layout.multiply(weights, sent * x)
 
-    least = layout.least_eigenvalue(weights, sending * scale) if exact else None
+    least = layout.least_eigenvalue(weights, sent) if exact else None
     if least is None:
         return lambda x: -average(x)
     gain = 2 / (1 - least)
-    return lambda x: jnp.where(linked, (gain - 1) * x, 0) - gain * average(x)
+    return lambda x: jnp.where(incoming > 0, (gain - 1) * x, 0) - gain * average(x)
+
+
+def dense_laplacian(
+    adjacency: Shaped[ArrayLike, "nodes nodes"], exact: bool = False
+) -> Callable[[Array], Array]:
+    """The map x -> L~ x, where L~ = 2 L / lambda_max - I and L = I - Din^-1/2 A Dout^-1/2.
+
+    Args:
+        adjacency: `adjacency[i, j]` is the weight of the edge from j to i. It may be directed,
+            and gradients reach it.
+        exact: compute lambda_max, for an undirected graph. Otherwise its bound 2 stands in.
+
+    Returns:
+        A function of (nodes, features) arrays. A node without edges gets a row of zeros.
+
+    Example:
+        >>> laplacian = dense_laplacian(jnp.array([[0.0, 1], [1, 0]]))
+        >>> laplacian(jnp.array([[1.0], [3]])).ravel().tolist()
+        [-3.0, -1.0]
+    """
+    weights = jnp.asarray(adjacency, float)
+    layout = Blocks([np.arange(len(weights))[None]])
+    return scaled_laplacian(layout, [weights[None]], jnp.ones(len(weights), bool), exact)

@@ -1,4 +1,4 @@
-"""What the population graph needs of the way its edges are stored."""
+"""What a graph network needs of the way that a graph's edges are stored."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -10,14 +10,23 @@ EdgeValues = Sequence[Array]
 
 
 class Layout(Protocol):
-    """Nodes lie in slots, some of which may be padding. Edges lead from senders to receivers."""
+    """A layout has its own order of the nodes, which may include padding.
+
+    Apart from `arrange`, every method takes arrays in that order. Edges lead from senders to
+    receivers.
+    """
+
+    @property
+    def size(self) -> int:
+        """How many edges are stored."""
+        ...
 
     def arrange(self, values: Array, fill: float = 0) -> Array:
-        """From nodes to slots."""
+        """From the nodes' order to the layout's. Padding gets `fill`."""
         ...
 
     def restore(self, values: Array, nodes: int) -> Array:
-        """From slots to nodes."""
+        """Back to the nodes' order."""
         ...
 
     def pairs(self, f: Callable[[Array, Array], Array], values: Array) -> EdgeValues:
@@ -29,9 +38,13 @@ class Layout(Protocol):
         ...
 
     def multiply(self, weights: EdgeValues, x: Array) -> Array:
-        """The adjacency matrix times `x`. Where edges run both ways, they must weigh the same."""
+        """The adjacency matrix times `x`."""
+        ...
+
+    def degrees(self, weights: EdgeValues, sender_mask: Array) -> tuple[Array, Array]:
+        """What normalises the edges into each node, and those out of it. Only senders count."""
         ...
 
     def least_eigenvalue(self, weights: EdgeValues, scale: Array) -> Array | None:
-        """For each slot, that of its cluster's `scale A scale`; nothing if it cannot be had."""
+        """For each node, that of its cluster's `scale A scale`; None if it cannot be had."""
         ...

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import softmax
 
 # A cluster of this many scans has half of its offset taken out.
-DOUBT = 10
+SHRINKAGE_COUNT = 10
 
 
 def _sums(values: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
@@ -25,13 +25,13 @@ def class_mix(counts: np.ndarray) -> np.ndarray:
 
 
 def level(
-    scores: np.ndarray, target: np.ndarray, sends: np.ndarray, cluster: np.ndarray
+    scores: np.ndarray, target: np.ndarray, sender_mask: np.ndarray, cluster: np.ndarray
 ) -> np.ndarray:
     """The probabilities, less the mean residual of the logits in each scan's cluster.
 
     A labelled scan's residual is from its class's mean. An unlabelled one's is from the mean that
     its cluster's class mix implies, so a scanner that really sees more disease keeps its higher
-    scores. Only scans that `sends` marks are heard from.
+    scores. Only scans that `sender_mask` marks are heard from.
     """
     logits, classes = np.log(np.maximum(scores, 1e-6, dtype=float)), scores.shape[1]
     labelled, clusters = target >= 0, cluster.max() + 1
@@ -39,8 +39,10 @@ def level(
     means = known.T @ logits / np.maximum(known.sum(0), 1)[:, None]
     mix = class_mix(_sums(known, cluster, clusters))[cluster]
     residual = logits - np.where(labelled[:, None], known, mix) @ means
-    if (unlabelled := sends & ~labelled).any():  # the model is less sure of all of these
+    if (unlabelled := sender_mask & ~labelled).any():  # the model is less sure of all of these
         residual[unlabelled] -= residual[unlabelled].mean(0)
-    heard = np.bincount(cluster[sends], minlength=clusters)[:, None]
-    offset = _sums(residual[sends], cluster[sends], clusters) / (heard + DOUBT)
+    heard = np.bincount(cluster[sender_mask], minlength=clusters)[:, None]
+    offset = _sums(residual[sender_mask], cluster[sender_mask], clusters) / (
+        heard + SHRINKAGE_COUNT
+    )
     return softmax(logits - offset[cluster], 1)

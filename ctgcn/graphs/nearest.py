@@ -7,13 +7,12 @@ import jax.numpy as jnp
 import jraph
 import numpy as np
 from jax import Array
-from sklearn.neighbors import NearestNeighbors
 
 from ctgcn.graphs.layout import EdgeValues
 
 
 class Nearest(NamedTuple):
-    """A `Layout` whose slots are the nodes, each the receiver of equally many edges in a row."""
+    """A `Layout` in the nodes' own order. Each node receives equally many edges, in a row."""
 
     graph: jraph.GraphsTuple
 
@@ -40,17 +39,25 @@ class Nearest(NamedTuple):
         # With equal counts, a sum along an axis does what a segment sum would, and much sooner.
         return (weights[0][..., None] * self._sent(x)).sum(1)
 
+    def degrees(self, weights: EdgeValues, sender_mask: Array) -> tuple[Array, Array]:
+        # Every node has equally many incoming edges, so their weight serves at both ends.
+        return (self.multiply(weights, sender_mask),) * 2
+
     def least_eigenvalue(self, weights: EdgeValues, scale: Array) -> None:
         return None
 
 
-def nearest(points: np.ndarray, cluster: np.ndarray, sends: np.ndarray, count: int) -> Nearest:
+def nearest(
+    points: np.ndarray, cluster: np.ndarray, sender_mask: np.ndarray, count: int
+) -> Nearest:
     """Each node's `count` nearest senders in its cluster. Loops of no weight fill up."""
+    from sklearn.neighbors import NearestNeighbors  # slow to load
+
     own = np.arange(len(points), dtype=np.int32)
     senders = np.repeat(own[:, None], count, 1)
-    for name in np.unique(cluster[sends]):
+    for name in np.unique(cluster[sender_mask]):
         members = own[cluster == name]
-        known = members[sends[members]]
+        known = members[sender_mask[members]]
         search = NearestNeighbors(n_neighbors=min(count + 1, len(known)), algorithm="brute")
         found = known[search.fit(points[known]).kneighbors(points[members], return_distance=False)]
         itself_last = np.argsort(found == members[:, None], axis=1, kind="stable")[:, :count]

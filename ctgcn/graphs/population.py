@@ -1,14 +1,38 @@
-"""The population graph of Liang et al. 2021, Eq. 1 to 6, in any layout. Arrays are by slot."""
+"""The population graph of Liang et al. 2021, Eq. 1 to 6, in any layout."""
 
-from collections.abc import Collection, Sequence
-from typing import Annotated, Any
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jaxtyping import ArrayLike, Bool, Float
 
+from ctgcn.graphs.blocks import stack_clusters
 from ctgcn.graphs.layout import EdgeValues, Layout
 
 KERNELS = ("features", "scores")
+AGE_YEARS = 2.0
+
+
+class Nodes(NamedTuple):
+    """What a graph is made from. Each array has a row for each scan.
+
+    Attributes:
+        features: (nodes, features), after the reduction.
+        scores: (nodes, classes), the first model's probabilities.
+        labels: class numbers; -1 where a label is held out, or hidden in this epoch.
+        columns: by the table's column name, numbers or codes of categories, as floats. NaN is
+            unknown. Codes count the categories in sorted order.
+    """
+
+    features: Any
+    scores: Any
+    labels: Any
+    columns: Mapping[str, Any]
 
 
 def unit_rows(features: Any) -> Any:
@@ -19,11 +43,9 @@ def unit_rows(features: Any) -> Any:
 
 
 def distances(
-    layout: Layout,
-    features: Annotated[Array, "slots features"],
-    scores: Annotated[Array, "slots classes"],
+    layout: Layout, features: Float[Array, "nodes features"], scores: Float[Array, "nodes classes"]
 ) -> list[EdgeValues]:
-    """Correlation distance (Eq. 4) and score difference (Eq. 5).
+    """Correlation distance (Eq. 4) and score difference (Eq. 5), from arrays in layout order.
 
     The score difference is half the L1 distance between probability vectors: with two classes,
     that of either probability.
@@ -33,14 +55,13 @@ def distances(
     return [correlation, [sum(parts[1:], parts[0]) for parts in zip(*gaps, strict=True)]]
 
 
-def links(layout: Layout, member: Array) -> EdgeValues:
+def links(layout: Layout, member: Bool[ArrayLike, " nodes"]) -> EdgeValues:
     """Which edges join two different members."""
-    slot = jnp.where(member, jnp.arange(len(member)), -1)
-    return layout.pairs(lambda a, b: (a >= 0) & (b >= 0) & (a != b), slot)
+    number = jnp.where(member, jnp.arange(jnp.size(member)), -1)
+    return layout.pairs(lambda a, b: (a >= 0) & (b >= 0) & (a != b), number)
 
 
-def kernel_widths(apart: Sequence[EdgeValues], counted: EdgeValues) -> Annotated[Array, "2"]:
-    """Each kernel's sigma: the mean of its distances over the counted edges."""
+def _mean_distances(apart: Sequence[EdgeValues], counted: EdgeValues) -> Float[Array, "2"]:
     totals = [
         sum(jnp.where(c, d, 0).sum() for d, c in zip(parts, counted, strict=True))
         for parts in apart
@@ -49,39 +70,78 @@ def kernel_widths(apart: Sequence[EdgeValues], counted: EdgeValues) -> Annotated
     return jnp.where(mean > 1e-6, mean, 1)
 
 
-def similarity(
-    apart: Sequence[EdgeValues], sigma: Array, linked: EdgeValues, without: Collection[str]
-) -> EdgeValues:
-    """The mean of the Gaussian kernels (Eq. 6), or 1 without either; zero where not linked."""
-    used = [k for k, name in enumerate(KERNELS) if name not in without]
-    found = []
-    for part, link in enumerate(linked):
-        kernels = [jnp.exp(-0.5 * (apart[k][part] / sigma[k]) ** 2) for k in used] or [jnp.ones(())]
-        found.append(jnp.where(link, sum(kernels) / len(kernels), 0))
-    return found
+def parse_phenotype(phenotype: str) -> tuple[str, float | None]:
+    """Its column, and how near two numbers must be to match: `age:5`."""
+    if found := re.fullmatch(r"(.+):\s*(\d+\.?\d*|\.\d+)", phenotype):
+        return found[1], float(found[2])
+    return phenotype, None
 
 
-def with_phenotypes(
-    layout: Layout,
-    similar: EdgeValues,
-    phenotypes: Annotated[Array, "slots columns"],
-    tolerance: Annotated[Array, "columns"],
-    constant: float,
-) -> EdgeValues:
-    """Sim x (1 + matching phenotypes) (Eq. 1 and 2). NaN matches nothing."""
-    weights = [constant * part for part in similar]
-    for values, most in zip(phenotypes.T, tolerance, strict=True):
-        gaps = layout.pairs(jnp.subtract, values)
-        parts = zip(weights, similar, gaps, strict=True)
-        weights = [jnp.where(jnp.abs(gap) <= most, w + s, w) for w, s, gap in parts]
-    return weights
+@dataclass(frozen=True)
+class PopulationGraph:
+    """The patient graph of Liang et al. 2021.
 
+    Two scans of one cluster are linked with the weight
 
-def with_labels(
-    layout: Layout,
-    weights: EdgeValues,
-    similar: EdgeValues,
-    label: Annotated[Array, "slots classes"],
-) -> EdgeValues:
-    """Adds Sim where two labels are the same (Eq. 3). They are one-hot, and zero if unknown."""
-    return [w + s * same for w, s, same in zip(weights, similar, layout.dots(label), strict=True)]
+        Sim(i, j) x (1 + matching phenotypes + same known label),
+
+    where Sim is the mean of two Gaussian kernels, on the features' correlation distance and on
+    the difference of the scores. Each sigma is its distance's mean over the labelled pairs.
+
+    Args:
+        clusters: columns that two scans must share to be linked.
+        phenotypes: columns whose match strengthens an edge. `bmi:3` matches numbers within 3.
+        without: terms to leave out, of features, scores, constant and labels.
+        neighbours: link each scan to this many of its nearest alone.
+
+    Example:
+        Called on `Nodes`, it gives the weights, so a graph of your own can build on it.
+
+        >>> nodes = Nodes(jnp.eye(3), jnp.full((3, 2), 0.5), jnp.array([0, 0, -1]), {})
+        >>> graph = PopulationGraph(clusters=(), phenotypes=(), without=("features",))
+        >>> graph(nodes)[0].tolist()
+        [0.0, 2.0, 1.0]
+    """
+
+    clusters: tuple[str, ...] = ("vendor",)
+    phenotypes: tuple[str, ...] = ("hospital",)
+    without: tuple[str, ...] = ()
+    neighbours: int | None = None
+
+    def edges(
+        self, layout: Layout, nodes: Nodes, sigma: Array | None = None
+    ) -> tuple[Callable[[Array], EdgeValues], Array]:
+        """The weights as a function of the visible labels, and the sigmas unless they are given.
+
+        The layout keeps the clusters apart. The labels are in its order.
+        """
+        apart = distances(layout, layout.arrange(nodes.features), layout.arrange(nodes.scores))
+        if sigma is None:
+            sigma = _mean_distances(apart, links(layout, layout.arrange(nodes.labels, -1) >= 0))
+        used = [k for k, name in enumerate(KERNELS) if name not in self.without]
+        similar = []
+        real = layout.arrange(jnp.ones(len(nodes.labels), bool), False)
+        for part, link in enumerate(links(layout, real)):
+            kernels = [jnp.exp(-0.5 * (apart[k][part] / sigma[k]) ** 2) for k in used]
+            similar.append(jnp.where(link, sum(kernels) / len(kernels) if used else 1.0, 0))
+        fixed = [part * ("constant" not in self.without) for part in similar]
+        for name, tolerance in map(parse_phenotype, self.phenotypes):
+            gaps = layout.pairs(jnp.subtract, layout.arrange(nodes.columns[name]))
+            parts = zip(fixed, similar, gaps, strict=True)
+            fixed = [jnp.where(jnp.abs(gap) <= (tolerance or 0), w + s, w) for w, s, gap in parts]
+
+        def weights(labels: Array) -> EdgeValues:
+            if "labels" in self.without:
+                return fixed
+            same = layout.dots(jax.nn.one_hot(labels, nodes.scores.shape[1]))
+            return [w + s * match for w, s, match in zip(fixed, similar, same, strict=True)]
+
+        return weights, sigma
+
+    def __call__(self, nodes: Nodes) -> Float[Array, "nodes nodes"]:
+        layout = stack_clusters(np.zeros(len(nodes.labels)))
+        weights = self.edges(layout, nodes)[0](nodes.labels)[0][0]
+        for name in self.clusters:
+            cluster = jnp.nan_to_num(nodes.columns[name], nan=-1)
+            weights *= cluster[:, None] == cluster[None]
+        return weights

@@ -1,11 +1,12 @@
 """Chebyshev graph convolution (Defferrard et al. 2016), and the two-layer network on it."""
 
 from collections.abc import Callable
-from typing import Annotated
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax import Array
+from jaxtyping import Float
 
 # Multiplies node features by the scaled Laplacian, however that is stored.
 Propagate = Callable[[Array], Array]
@@ -13,13 +14,14 @@ Propagate = Callable[[Array], Array]
 
 def chebyshev(
     propagate: Propagate,
-    x: Annotated[Array, "*nodes inputs"],
-    weights: Annotated[Array, "terms inputs outputs"],
-) -> Annotated[Array, "*nodes outputs"]:
+    x: Float[Array | np.ndarray, "*nodes inputs"],
+    weights: Float[Array | np.ndarray, "terms inputs outputs"],
+) -> Float[Array, "*nodes outputs"]:
     """sum_k T_k(L~) x W_k, where T_0 = I, T_1 = L~ and T_k = 2 L~ T_k-1 - T_k-2.
 
     The graph is applied on the narrower side of the weights.
     """
+    x, weights = jnp.asarray(x), jnp.asarray(weights)
     terms, inputs, outputs = weights.shape
     if terms == 1:
         return x @ weights[0]
@@ -37,15 +39,30 @@ def chebyshev(
 
 
 class ChebyshevGcn(nn.Module):
-    """Two Chebyshev layers without biases, with a ReLU between them. Order 3 has four terms.
+    """Two Chebyshev layers without biases, with a ReLU between them.
 
-    With `scalar_terms` it is Eq. 8 read literally: one matrix per layer, and one learned
-    coefficient per term that both layers share. Otherwise each term has its own matrix.
+    Each layer is sum_k T_k(L~) x W_k for k from 0 to `order`, where T_0 = I, T_1 = L~ and
+    T_k = 2 L~ T_k-1 - T_k-2.
+
+    Args:
+        hidden: the width between the layers.
+        classes: how many logits each node gets.
+        order: the highest power of the Laplacian. Order 3 has four terms: `K=4` in PyG.
+        scalar_terms: Eq. 8 of Liang et al. 2021 read literally: one matrix per layer, and one
+            learned coefficient per term that both layers share.
+        start_at_zero: the second layer starts at zero, for a network that learns a correction.
+
+    Example:
+        >>> import jax, ctgcn
+        >>> laplacian, x = ctgcn.dense_laplacian(1 - jnp.eye(5)), jnp.ones((5, 3))
+        >>> network = ChebyshevGcn(hidden=8, classes=2, order=3)
+        >>> network.apply(network.init(jax.random.key(0), laplacian, x), laplacian, x).shape
+        (5, 2)
     """
 
     hidden: int
     classes: int
-    order: int
+    order: int = 3
     scalar_terms: bool = False
     start_at_zero: bool = False
 
@@ -53,9 +70,9 @@ class ChebyshevGcn(nn.Module):
     def __call__(
         self,
         propagate: Propagate,
-        x: Annotated[Array, "*nodes inputs"],
+        x: Float[Array | np.ndarray, "*nodes inputs"],
         dropout: tuple[Array, Array] | None = None,
-    ) -> Annotated[Array, "*nodes classes"]:
+    ) -> Float[Array, "*nodes classes"]:
         """Logits. `dropout` holds the factors for each layer's input: 0 or 1 / (1 - rate)."""
         terms = self.order + 1
         init = nn.initializers.glorot_uniform(batch_axis=0)

@@ -1,12 +1,12 @@
 """The four-layer network on graphs of lung regions."""
 
 from collections.abc import Callable
-from typing import Annotated
 
 import jax.numpy as jnp
 import jraph
 from flax import linen as nn
 from jax import Array
+from jaxtyping import Float
 
 from ctgcn.graphs.laplacian import scaled_laplacian
 from ctgcn.graphs.nearest import Nearest
@@ -17,7 +17,7 @@ from ctgcn.models.chebyshev import chebyshev
 LAYERS = 4
 
 
-def clique_weights(weights: Annotated[Array, "terms inputs outputs"]) -> tuple[Array, Array]:
+def clique_weights(weights: Float[Array, "terms inputs outputs"]) -> tuple[Array, Array]:
     """Wa and Wb, so that a Chebyshev layer on a clique is `x Wa + mean(x) Wb`.
 
     With its own lambda_max, a clique's L~ is -1 on the mean and +1 on the rest. There T_k is
@@ -26,7 +26,7 @@ def clique_weights(weights: Annotated[Array, "terms inputs outputs"]) -> tuple[A
     return weights.sum(0), -2 * weights[1::2].sum(0)
 
 
-class RegionGcn(nn.Module):
+class RegionNetwork(nn.Module):
     """Logits for each region. Each hidden layer is half as wide as the last."""
 
     hidden: int
@@ -66,7 +66,7 @@ class RegionGcn(nn.Module):
         graphs: jraph.GraphsTuple,
         owner: Array,
         drop: Callable[[int, Array], Array] = lambda _, x: x,
-    ) -> Annotated[Array, "regions classes"]:
+    ) -> Float[Array, "regions classes"]:
         """`drop` gets each layer's number and input."""
         terms, x = self.order + 1 if self.layer == "chebyshev" else 1, graphs.nodes
         # The terms add up, so each starts smaller.

@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ctgcn.config import spell
-from ctgcn.evaluation.metrics import calibration, precision_recall, roc
+from ctgcn.evaluation.metrics import calibration
+from ctgcn.evaluation.ranking import precision_recall, roc
 from ctgcn.reporting.canvas import COLOURS, OTHERS, colours, panels, short
-from ctgcn.reporting.tables import BRIEF, title
+from ctgcn.reporting.tables import BRIEF, title, titles
+from ctgcn.spelling import spell
 
 STAGES = {"vendor": "CNN, vendor pre-training", "cnn": "CNN, diagnosis", "gcn": "GCN"}
 MOST_CLASSES_DRAWN = 12
@@ -35,14 +36,15 @@ def _curves(predictions: pd.DataFrame, shown: Sequence[str], draw: Any, **labels
             aspect=1,
             **labels,
         )
-        axes.legend(lines.values(), lines.keys(), fontsize=8)
+        axes.legend(lines.values(), map(short, lines), fontsize=8)
     return figure
 
 
 def _by_seed(curve: Any, **how: str) -> Any:
     def draw(axes: Axes, rows: pd.DataFrame, name: str, colour: str) -> Any:
         for _, seed in list(rows.groupby("seed"))[:MOST_SEEDS_DRAWN]:
-            points = curve((seed.label == name).to_numpy(), seed[f"p_{name}"].to_numpy())
+            truth, score = (seed.label == name).to_numpy(), seed[f"p_{name}"].to_numpy()
+            points = curve(truth, score, pd.factorize(seed.fold)[0])
             (line,) = axes.plot(*points, color=colour, linewidth=1.1, **how)  # type: ignore[arg-type]
         return line
 
@@ -55,8 +57,10 @@ def _reliability(axes: Axes, rows: pd.DataFrame, name: str, colour: str) -> Any:
     return axes.plot(*points, ".-", color=colour, linewidth=1.1)[0]
 
 
-def curves(predictions: pd.DataFrame, classes: Sequence[str], positive: str) -> dict[str, Figure]:
-    """Of the positive class among two; else of each class that occurs."""
+def curves(
+    predictions: pd.DataFrame, classes: Sequence[str], positive: str, ranked: bool
+) -> dict[str, Figure]:
+    """Of the positive class among two, else of each. Unless `ranked`, no fold has two classes."""
     shown = [positive] if len(classes) == 2 else sorted(set(predictions.label))[:MOST_CLASSES_DRAWN]
     stepped = _by_seed(precision_recall, drawstyle="steps-pre")
     found = {
@@ -72,7 +76,7 @@ def curves(predictions: pd.DataFrame, classes: Sequence[str], positive: str) -> 
     }
     for axes in (*found["roc"].axes, *found["calibration"].axes):
         axes.plot([0, 1], [0, 1], ":", color=FAINT, zorder=0)
-    return found
+    return found if ranked else {"calibration": found["calibration"]}
 
 
 def confusion(predictions: pd.DataFrame, classes: Sequence[str]) -> Figure:
@@ -107,7 +111,7 @@ def _with_errors(found: Sequence[Mapping[str, Any]], metric: str) -> tuple[np.nd
     return value, np.abs([value - low, high - value])
 
 
-def bars(metrics: Mapping[str, Any]) -> Figure:
+def bars(metrics: Mapping[str, Any], config: Mapping[str, Any]) -> Figure:
     figure, each = panels(len(BRIEF), (2.6, 0.8 + 0.25 * len(metrics)), across=4)
     colour = colours([name.partition("@")[0] for name in metrics])
     for axes, metric in zip(each, BRIEF, strict=True):
@@ -116,7 +120,11 @@ def bars(metrics: Mapping[str, Any]) -> Figure:
         axes.barh(
             range(len(metrics)), value, xerr=errors, color=shades, error_kw={"linewidth": 0.8}
         )
-        axes.set(title=title(metric), xlim=(0, 1), ylim=(len(metrics) - 0.4, -0.6))
+        axes.set(
+            title=short(titles([metric], config)[0], 30),
+            xlim=(0, 1),
+            ylim=(len(metrics) - 0.4, -0.6),
+        )
         axes.set_yticks(
             range(len(metrics)), [short(n, 48) if axes is each[0] else "" for n in metrics]
         )

@@ -11,26 +11,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ctgcn.config import spell
-from ctgcn.reporting import canvas, figures, pictures, store, tables
+from ctgcn.reporting import canvas, figures, pictures, store, summary, tables
 from ctgcn.reporting.tables import Rows
+from ctgcn.spelling import spell
 
 MOST_LISTED_SCANS = 200
-
-
-def _read(workdir: Path, name: str) -> Any:
-    """Empty if this kind of run, or its format, does not write the file."""
-    path, is_json = workdir / name, name.endswith(".json")
-    if not path.exists():
-        return {} if is_json else pd.DataFrame()
-    return store.read_json(path) if is_json else store.read_csv(path)
 
 
 def _render(
     workdir: Path, template: str, draw: Callable[[], dict[str, Figure]], listed: Mapping[str, Rows]
 ) -> None:
     saved = {
-        name: _read(workdir, f"{name}.json") for name in ("cohort", "config", "metrics", "analysis")
+        name: store.read(workdir / f"{name}.json")
+        for name in ("cohort", "config", "metrics", "analysis")
     }
     drawn, listed = {}, {name: rows for name, rows in listed.items() if len(rows) > 1}
     # A name in a script that the font lacks is boxes in the PNG, but whole in the page and SVG.
@@ -53,7 +46,10 @@ def _render(
     )
     pages.filters |= {"cell": tables.text, "spell": spell}
     page = pages.get_template(template).render(
-        saved, pictures=drawn, tables=listed, finding=tables.finding(saved["analysis"])
+        saved,
+        pictures=drawn,
+        tables=listed,
+        finding=summary.finding(saved["config"], saved["metrics"], saved["analysis"]),
     )
     store.write_text(workdir / "report.html", page)
 
@@ -76,7 +72,7 @@ def _captions(workdir: Path, predictions: pd.DataFrame, numbers: Iterable[int]) 
     """Each scan's label, if it has one, and what the first method made of it."""
     ids = store.read_csv(workdir / "scans.csv").set_index("number").id
     first, found = predictions.drop_duplicates("id").set_index("id"), {}
-    regions = _read(workdir, "regions.csv")
+    regions = store.read(workdir / "regions.csv")
     indices = dict(zip(regions.id, regions.emphysema_index, strict=True)) if len(regions) else {}
     for number in numbers:
         row = first.loc[ids[number]] if ids[number] in first.index else None
@@ -96,10 +92,10 @@ def _sheet(
 def write_study_report(workdir: Path) -> None:
     """For a cross-validation, and for `predict`."""
     config, metrics, analysis = (
-        _read(workdir, f"{n}.json") for n in ("config", "metrics", "analysis")
+        store.read(workdir / f"{n}.json") for n in ("config", "metrics", "analysis")
     )
     predictions, losses, filtering = (
-        _read(workdir, f"{n}.csv") for n in ("predictions", "training", "filtering")
+        store.read(workdir / f"{n}.csv") for n in ("predictions", "training", "filtering")
     )
     errors, swept = analysis.get("errors", []), config["settings"].get("sweep", [])
 
@@ -107,11 +103,12 @@ def write_study_report(workdir: Path) -> None:
         found: dict[str, Figure] = {}
         main = predictions[~predictions.method.str.contains("@") & (predictions.label != "")]
         if main.label.nunique() > 1:
-            found |= figures.curves(main, config["classes"], config["positive"])
+            ranked = "auc" in metrics[analysis["headline"]]
+            found |= figures.curves(main, config["classes"], config["positive"], ranked)
         if len(main):
             found["confusion"] = figures.confusion(main, config["classes"])
         if 4 < len(metrics) <= 80:
-            found["bars"] = figures.bars(metrics)
+            found["bars"] = figures.bars(metrics, config)
         if len(swept) == 1 and any(f"@{swept[0][0]}=" in name for name in metrics):
             found["sweep"] = figures.sweep(metrics, *swept[0])
         if len(losses):
@@ -135,19 +132,24 @@ def write_study_report(workdir: Path) -> None:
         return found
 
     listed = {
-        "metrics": tables.metrics_rows(metrics, tables.MAIN),
-        "more_metrics": tables.metrics_rows(metrics if analysis else {}, tables.MORE),
-        "patients": tables.metrics_rows(analysis.get("by_patient", {}), tables.MAIN),
-        "differences": tables.difference_rows(analysis.get("differences", [])),
+        "metrics": tables.main_rows(metrics, analysis, config),
+        "own_metrics": tables.metrics_rows(metrics, analysis.get("own_metrics", []), config),
+        "classes": tables.class_rows(analysis.get("by_class", [])),
+        "sites": tables.site_rows(analysis, config),
+        "within": tables.within_rows(analysis.get("within", [])),
+        "folds": tables.fold_rows(analysis, config) if config["experiment"] != "predict" else [],
+        "more_metrics": tables.metrics_rows(metrics, tables.MORE, config),
+        "patients": tables.main_rows(analysis.get("by_patient", {}), analysis, config),
+        "differences": tables.difference_rows(analysis, config),
         "seeds": tables.spread_rows(analysis.get("spread", {})),
-        "subgroups": tables.subgroup_rows(analysis.get("subgroups", [])),
+        "subgroups": tables.subgroup_rows(analysis.get("subgroups", []), config),
         "errors": tables.error_rows(errors),
         "screening": tables.screening_rows(
             analysis.get("screening", []), analysis.get("screened_classes", [])
         ),
         "filtering": tables.filtering_rows(filtering) if len(filtering) else [],
         "scores": _scan_rows(workdir, predictions) if config["experiment"] == "predict" else [],
-        "cohort": _read(workdir, "cohort.json")["counts"],
+        "cohort": store.read(workdir / "cohort.json")["counts"],
     }
     _render(workdir, "study.html", draw, listed)
 
@@ -155,7 +157,7 @@ def write_study_report(workdir: Path) -> None:
 def write_inspection_report(
     workdir: Path, volumes: list[Any], titles: list[str], flat: bool
 ) -> None:
-    cohort = _read(workdir, "cohort.json")
+    cohort = store.read(workdir / "cohort.json")
 
     def draw() -> dict[str, Figure]:
         found = {"contact_sheet": pictures.contact_sheet(volumes, titles, flat)} if volumes else {}
@@ -168,14 +170,16 @@ def write_inspection_report(
 
 
 def write_comparison_report(workdir: Path) -> None:
-    metrics, analysis = (_read(workdir, f"{name}.json") for name in ("metrics", "analysis"))
+    config, metrics, analysis = (
+        store.read(workdir / f"{n}.json") for n in ("config", "metrics", "analysis")
+    )
     listed = {
-        "differences": tables.difference_rows(analysis["differences"]),
-        "metrics": tables.metrics_rows(metrics, tables.MAIN),
+        "differences": tables.difference_rows(analysis, config),
+        "metrics": tables.main_rows(metrics, analysis, config),
     }
     _render(
         workdir,
         "comparison.html",
-        lambda: {"bars": figures.bars(dict(list(metrics.items())[:80]))},
+        lambda: {"bars": figures.bars(dict(list(metrics.items())[:80]), config)},
         listed,
     )

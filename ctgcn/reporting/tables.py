@@ -7,11 +7,14 @@ from typing import Any
 import pandas as pd
 
 Rows = Sequence[Sequence[Any]]
+Saved = Mapping[str, Any]  # a JSON file of the workdir, or a part of one
 MAIN = ("auc", "accuracy", "sensitivity", "specificity", "precision", "f1")
 MORE = ("balanced_accuracy", "ppv", "npv", "pr_auc", "sensitivity_at_specificity", "brier")
 BRIEF = MAIN[:4]
+OF_A_CLASS = (*MAIN[2:], *MORE[1:5])
 TITLES = {
     **{name: name.upper() for name in ("auc", "f1", "ppv", "npv")},
+    "site_auc": "site AUC",
     "pr_auc": "PR AUC",
     "brier": "Brier score",
 }
@@ -87,16 +90,66 @@ def _cells(found: Mapping[str, Any], names: Sequence[str], **marks: bool) -> lis
     return [found.get(name, NO_INTERVAL) | marks for name in names]
 
 
-def metrics_rows(metrics: Mapping[str, Any], names: Sequence[str]) -> Rows:
-    rows = [[method, *_cells(found, names)] for method, found in metrics.items()]
-    return [["method", *map(title, names)], *rows]
+def titles(names: Sequence[str], config: Saved) -> list[str]:
+    """A metric that depends on which class is positive says which."""
+    whose = config["positive"] if len(config["classes"]) == 2 else "macro"
+    return [title(name) + f" ({whose})" * (name in OF_A_CLASS) for name in names]
 
 
-def difference_rows(differences: Sequence[Mapping[str, Any]]) -> Rows:
+def _with_site_auc(names: Sequence[str], analysis: Saved) -> list[str]:
+    return [names[0], *["site_auc"] * (analysis.get("sites", 1) > 1), *names[1:]]
+
+
+def metrics_rows(metrics: Saved, names: Sequence[str], config: Saved) -> Rows:
+    rows = [[method, *_cells(found, names)] for method, found in metrics.items() if names]
+    return [["method", *titles(names, config)], *rows]
+
+
+def main_rows(metrics: Saved, analysis: Saved, config: Saved) -> Rows:
+    return metrics_rows(metrics, _with_site_auc(MAIN, analysis), config)
+
+
+def difference_rows(analysis: Saved, config: Saved) -> Rows:
+    names = _with_site_auc(BRIEF, analysis) + analysis.get("own_metrics", [])
     rows = [
-        [d["method"], d["against"], *_cells(d["metrics"], BRIEF, signed=True)] for d in differences
+        [one["method"], one["against"], one["verdict"], *_cells(one["metrics"], names, signed=True)]
+        for one in analysis.get("differences", [])
     ]
-    return [["method", "minus", *map(title, BRIEF)], *rows]
+    return [["method", "minus", "verdict", *titles(names, config)], *rows]
+
+
+def class_rows(by_class: Sequence[Saved]) -> Rows:
+    names = ("auc", "sensitivity", "specificity", "precision")
+    rows = [[row["class"], row["method"], *_cells(row["metrics"], names)] for row in by_class]
+    return [["class", "method", *map(title, names)], *rows]
+
+
+def site_rows(analysis: Saved, config: Saved) -> Rows:
+    """Each held-out site's results, under a split by site."""
+    site = analysis.get("held_out_site")
+    rows = [
+        [row["level"], row["scans"], row["method"], *_cells(row["metrics"], BRIEF)]
+        for row in analysis.get("subgroups", [])
+        if row["by"] == site
+    ]
+    return [[site, "scans", "method", *titles(BRIEF, config)], *rows]
+
+
+def within_rows(within: Sequence[Saved]) -> Rows:
+    rows = [[r["column"], r["class"], r["method"], r["auc"] or NO_INTERVAL] for r in within]
+    return [["column", "class", "method", "AUC within its groups"], *rows]
+
+
+def fold_rows(analysis: Saved, config: Saved) -> Rows:
+    """Each fold's results, and the share of a GCN's correction that it kept."""
+    place, names = ("method", "seed", "fold"), _with_site_auc(BRIEF, analysis)
+    kept = {tuple(map(row.get, place)): row["kept"] for row in analysis.get("corrections", [])}
+    rows = [
+        [*map(row.get, (*place, "scans")), *(row["metrics"].get(name, ABSENT) for name in names)]
+        + [kept.get(tuple(map(row.get, place)), "")] * bool(kept)
+        for row in analysis.get("folds", [])
+    ]
+    return [[*place, "scans", *titles(names, config), *["correction kept"] * bool(kept)], *rows]
 
 
 def spread_rows(spread: Mapping[str, Any]) -> Rows:
@@ -110,10 +163,10 @@ def spread_rows(spread: Mapping[str, Any]) -> Rows:
     return [["method", "metric", "mean", "deviation", "least", "most"], *rows]
 
 
-def subgroup_rows(subgroups: Sequence[Mapping[str, Any]]) -> Rows:
+def subgroup_rows(subgroups: Sequence[Saved], config: Saved) -> Rows:
     names = ("by", "level", "scans", "patients", "method")
     rows = [[*(row[name] for name in names), *_cells(row["metrics"], BRIEF)] for row in subgroups]
-    return [["by", "group", *names[2:], *map(title, BRIEF)], *rows]
+    return [["by", "group", *names[2:], *titles(BRIEF, config)], *rows]
 
 
 def error_rows(errors: Sequence[Mapping[str, Any]]) -> Rows:
@@ -142,21 +195,3 @@ def filtering_rows(filtering: pd.DataFrame) -> Rows:
         for stage, part in both.groupby("stage", sort=False)
     ]
     return [["cluster", "stage", "scans", *features], *rows]
-
-
-def finding(analysis: Mapping[str, Any]) -> list[str]:
-    """Whether the main method beats its baseline, if both were run."""
-    main = (d for d in analysis.get("differences", []) if d["method"] == analysis.get("headline"))
-    found = next(main, None)
-    if not found or "auc" not in found["metrics"]:
-        return []
-    gap, names = found["metrics"]["auc"], (found["method"], found["against"])
-    verdict = (
-        "is better than"
-        if gap["low"] > 0
-        else "is worse than"
-        if gap["high"] < 0
-        else "cannot be told from"
-    )
-    size = text(gap | {"signed": True})
-    return [f"{names[0]} {verdict} {names[1]}: the paired difference in AUC is {size}."]

@@ -1,1 +1,1 @@
-"""The training loop, and the fits built on it."""
+"""One training loop, mapped over folds and devices, and the networks' losses under it."""

@@ -1,8 +1,6 @@
-"""Other views of an image: random ones for training, and mirrored ones for scoring.
+"""Other views of an image: random ones for training, and mirrored ones for scoring."""
 
-A `flat` image's last axis is of channels.
-"""
-
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -14,12 +12,12 @@ LEAST_KEPT, MOST_KEPT = 0.7, 1.05
 CONTRAST, BRIGHTNESS = 0.25, 0.1
 
 
-def _mirror_and_shift(key: Array, batch: Array, flat: bool) -> Array:
+def _mirror_and_shift(key: Array, batch: Array, is_2d: bool) -> Array:
     """Along each axis, mirrors half of the images and shifts each by up to a sixteenth."""
     draws = jax.random.uniform(key, (3, 2, len(batch), 1))
-    for axis, size in enumerate(batch.shape[1 : 3 if flat else 4]):
+    for axis, size in enumerate(batch.shape[1 : 3 if is_2d else 4]):
         mirror, shift = draws[axis]
-        mirror += flat and axis == 0  # never upside down
+        mirror += is_2d and axis == 0  # never upside down
         reach, index = size // 16, jnp.arange(size)[None]
         index = jnp.where(mirror < 0.5, size - 1 - index, index)
         index += (shift * (2 * reach + 1)).astype(int) - reach
@@ -55,16 +53,51 @@ def _turn(key: Array, batch: Array) -> Array:
     )
 
 
-def augment(key: Array, batch: Array, flat: bool = False, strong: bool = False) -> Array:
-    """Volumes are never zoomed or brightened: there, size and density are evidence."""
-    batch = _mirror_and_shift(key, batch, flat)
-    if not strong:
-        return batch
-    first, second = (jax.random.fold_in(key, number) for number in (2, 3))
-    return _expose(second, _crop(first, batch.astype(jnp.float32))) if flat else _turn(first, batch)
+@dataclass(frozen=True)
+class Augmentation:
+    """Mirrors each image at random and shifts it by up to a sixteenth, along each axis.
+
+    Args:
+        is_2d: the batch is (images, height, width, channels), from 0 to 1. Those are never
+            turned upside down. Otherwise it is (volumes, x, y, z).
+        strong: volumes also get quarter turns; they are never zoomed or brightened, since size
+            and density are evidence. 2D images are also cropped and vary in exposure.
+
+    Example:
+        >>> Augmentation(strong=True)(jax.random.key(0), jnp.ones((2, 8, 8, 4))).shape
+        (2, 8, 8, 4)
+    """
+
+    is_2d: bool = False
+    strong: bool = False
+
+    def __call__(self, key: Array, batch: Array) -> Array:
+        batch = _mirror_and_shift(key, batch, self.is_2d)
+        if not self.strong:
+            return batch
+        first, second = (jax.random.fold_in(key, number) for number in (2, 3))
+        if self.is_2d:
+            return _expose(second, _crop(first, batch.astype(jnp.float32)))
+        return _turn(first, batch)
+
+    def describe(self, shape: tuple[int, ...]) -> str:
+        if self.strong and self.is_2d:
+            return "random mirroring, shifts, crops, contrast and brightness"
+        turns = ", quarter turns" if self.strong and shape[0] == shape[1] else ""
+        return f"random mirroring{turns} and shifts"
 
 
-def mirrored_views(batch: Array, flat: bool) -> Array:
-    """(views, *batch.shape): an image and its mirror, or a volume with each two axes mirrored."""
-    axes = [(), (2,)] if flat else [(), (1, 2), (1, 3), (2, 3)]
-    return jnp.stack([jnp.flip(batch, some) for some in axes])
+@dataclass(frozen=True)
+class Mirrors:
+    """The views to average an answer over: a 2D image and its mirror, or four of a volume.
+
+    Example:
+        >>> Mirrors()(jnp.ones((2, 8, 8, 4))).shape
+        (4, 2, 8, 8, 4)
+    """
+
+    is_2d: bool = False
+
+    def __call__(self, batch: Array) -> Array:
+        axes = [(), (2,)] if self.is_2d else [(), (1, 2), (1, 3), (2, 3)]
+        return jnp.stack([jnp.flip(batch, some) for some in axes])

@@ -1,33 +1,50 @@
-"""Trees of arrays on disk, in Orbax's format."""
+"""Trees of arrays on disk, in Orbax's format: finished networks, and those under way."""
 
+import hashlib
 import os
 import re
 import shutil
+import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from ctgcn.errors import InputError
 
+SECONDS_BETWEEN_SAVES = 20
 
-def _checkpointer() -> ocp.Checkpointer:
+
+def _checkpointer() -> Any:
     """Each process has its own folders, so none waits for another."""
+    import orbax.checkpoint as ocp  # slow to load
+
     rank = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=rank, active_processes={rank})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
+def checksum(tree: Any) -> str:
+    """Of the arrays' names and values. Orbax's own checksums do not cover the values."""
+    found = hashlib.sha256()
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        found.update(jax.tree_util.keystr(path).encode())
+        found.update(np.ascontiguousarray(leaf).view(np.uint8).data)
+    return found.hexdigest()
+
+
 def save(folder: Path, tree: Any) -> None:
     """Writes nested dictionaries of arrays. The folder appears whole or not at all."""
     for remnant in folder.parent.glob(f"{folder.name}.orbax*"):
         shutil.rmtree(remnant)
+    tree = jax.tree.map(np.asarray, tree)
     try:
         with _checkpointer() as checkpointer:
-            checkpointer.save(folder.resolve(), jax.tree.map(np.asarray, tree), force=True)
+            notes = {"sha256": checksum(tree)}
+            checkpointer.save(folder.resolve(), tree, force=True, custom_metadata=notes)
     except ValueError as error:  # how TensorStore reports a full disk
         code = re.search(r"os_error_code='(\d+)'", str(error))
         if not code:
@@ -37,12 +54,59 @@ def save(folder: Path, tree: Any) -> None:
     (folder / "commit_success.txt").write_text("Checkpoint commit was successful.\n")
 
 
-def restore(folder: Path) -> Any:
+def restore(folder: Path, mend: str = "Copy it again.") -> Any:
     """The saved tree as NumPy arrays, whatever devices wrote it."""
+    damaged = InputError(f"The checkpoint {folder} is missing or damaged. {mend}")
     try:
         with _checkpointer() as checkpointer:
-            return checkpointer.restore(folder.resolve())
+            tree = checkpointer.restore(folder.resolve())
+            notes = checkpointer.metadata(folder.resolve()).custom_metadata or {}
     except Exception as error:  # Orbax and TensorStore have no class of their own for this
-        raise InputError(
-            f"The checkpoint {folder} is missing or damaged. Copy it again."
-        ) from error
+        raise damaged from error
+    if "sha256" in notes and notes["sha256"] != checksum(tree):  # format 3 has none
+        raise damaged
+    return tree
+
+
+class Unfinished:
+    """The states of all fits under way, saved together every few seconds if there is a folder.
+
+    Each save is a new numbered checkpoint, and the one before goes only once it is whole.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder, self.saved_at = folder, time.monotonic()
+        self.states: dict[str, Any] = {}
+        if numbers := self._numbers():
+            newest = Path(folder or "", str(max(numbers)))
+            self.states = restore(newest, f"Delete {folder}; the fits in it then start again.")
+
+    def _numbers(self) -> list[int]:
+        found = self.folder.glob("*") if self.folder else ()
+        return [int(path.name) for path in found if path.name.isdigit()]
+
+    def resume(self, name: str, fresh: tuple[Any, None]) -> tuple[Any, np.ndarray | None]:
+        """A fit's saved state and losses, or `fresh`."""
+        if name not in self.states:
+            return fresh
+        *leaves, losses = self.states[name]
+        return jax.tree.unflatten(jax.tree.structure(fresh[0]), leaves), losses
+
+    def update(self, states: Mapping[str, tuple[Any, np.ndarray]]) -> None:
+        if self.folder:
+            self.states |= {name: jax.tree.leaves(state) for name, state in states.items()}
+            if time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES:
+                self.save()
+
+    def save(self) -> None:
+        if self.folder and self.states:
+            earlier = self._numbers()
+            save(self.folder / str(max(earlier, default=0) + 1), self.states)
+            for number in earlier:
+                shutil.rmtree(self.folder / str(number))
+        self.saved_at = time.monotonic()
+
+    def forget(self, names: Iterable[str]) -> None:
+        """For fits whose results are safely stored, and the parts named `<name>-...` of them."""
+        done = tuple(names)
+        self.states = {k: state for k, state in self.states.items() if not k.startswith(done)}

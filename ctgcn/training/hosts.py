@@ -11,9 +11,6 @@ def join(coordinator: str | None, count: int | None, rank: int | None) -> None:
     """Without arguments JAX asks the cluster: a Cloud TPU pod, Slurm or Open MPI."""
     import jax
 
-    from ctgcn.training.devices import start
-
-    start()
     try:
         jax.distributed.initialize(coordinator, count, rank)
     except (ValueError, RuntimeError) as error:

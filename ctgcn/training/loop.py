@@ -1,8 +1,8 @@
-"""The one training loop: Adam over a range of steps, as a pure function."""
+"""The one training loop: an optimiser over a range of steps, as a pure function."""
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,67 +10,108 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from ctgcn.errors import InputError
-
-Params = Any
-ADAM = optax.scale_by_adam()
+# A Linen module's variables, by collection. Only "params" is trained.
+Variables = Mapping[str, Any]
+# (logits, labels) -> a loss for each example
+Loss = Callable[[Array, Array], Array]
+# (variables, step) -> the loss, and the collections that it updated, such as batch statistics
+StepLoss = Callable[[Variables, Array], tuple[Array, Variables]]
 
 
 class Stage(IntEnum):
-    """Keeps the random draws of a fit's stages apart."""
+    """Keeps the random draws of a fold's networks apart."""
 
-    VENDOR = 0
+    PRETRAINING = 0
     DIAGNOSIS = 1
     GRAPH = 2
 
 
-class State(NamedTuple):
-    params: Params
-    moments: Any
-    losses: Any  # the mean loss of each epoch
+class Task(NamedTuple):
+    """All that differs between fits that share one compiled program."""
 
-    @property
-    def step(self) -> int:
-        return int(self.moments.count)
+    key: Any
+    inputs: Any
+    settings: Mapping[str, Any] = {}  # numbers, such as the learning rate
+
+
+class Problem(Protocol):
+    """All that is the same in fits that share one compiled program: a frozen value."""
+
+    def make_optimizer(self, task: Task) -> optax.GradientTransformation: ...
+
+    def make_loss(self, shared: Any, task: Task, first_step: Array) -> StepLoss:
+        """`shared` is the same in all fits, such as the images."""
+        ...
+
+
+class TrainState(NamedTuple):
+    variables: Variables
+    optimizer: list[Any]  # the leaves of its state
+
+
+class StepRange(NamedTuple):
+    first: Any
+    stop: Any
 
 
 def stage_key(seed: int, fold: int, stage: Stage) -> np.ndarray:
-    """A replica's draws follow from its own seed and fold, whatever runs beside it."""
+    """A fit's draws follow from its own seed and fold, whatever runs beside it."""
     return np.asarray(jax.random.fold_in(jax.random.fold_in(jax.random.PRNGKey(seed), fold), stage))
 
 
-def start(params: Params, epochs: int) -> State:
-    """On the host, where states wait between their turns."""
-    zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(ADAM.init, params))
-    return State(params, zeros, np.zeros(epochs, np.float32))
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
 
-def train(
-    loss: Callable[[Params, Array], tuple[Array, Mapping[str, Any]]],
-    rate: Callable[[Array], Array | float],
-    state: State,
-    steps: tuple[Array | int, Array | int],
-    steps_per_epoch: Array | int = 1,
-) -> State:
-    """Takes the steps in `range(*steps)`. `loss` and `rate` are functions of the step number.
-
-    Beside its value, `loss` gives the entries of `params` that it has itself brought up to date,
-    such as batch statistics.
-    """
-
-    def update(step: Array, state: State) -> State:
-        (value, updated), gradient = jax.value_and_grad(loss, has_aux=True)(state.params, step)
-        direction, moments = ADAM.update(gradient, state.moments)
-        params = optax.tree.add_scale(state.params, -rate(step), direction) | dict(updated)
-        share = value / jnp.float32(steps_per_epoch)
-        return State(params, moments, state.losses.at[step // steps_per_epoch].add(share))
-
-    return lax.fori_loop(*steps, update, state)
-
-
-def require_finite(values: Any, rate_setting: str) -> None:
-    """Stops a study whose training has diverged."""
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
-        raise InputError(
-            f"Training gave a loss that is not finite. Lower --{rate_setting}, in a new workdir."
+def mean_loss(loss: Loss, logits: Array, labels: Array, counted: Array) -> Array:
+    """The mean over the `counted` examples. The others' labels may be -1."""
+    each = loss(logits, jnp.maximum(labels, 0))
+    if jnp.shape(each) != labels.shape:
+        raise ValueError(
+            f"A loss must give one value for each example, of shape {labels.shape}, not "
+            f"{jnp.shape(each)}. Leave out the mean."
         )
+    return jnp.where(counted, each, 0).sum() / jnp.maximum(counted.sum(dtype=jnp.float32), 1)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(leaf), jax.dtypes.prng_key)
+
+
+def _plain_leaves(tree: Any) -> list[Any]:
+    """An optimiser may keep a random key, which NumPy and Orbax hold only as its numbers."""
+    return [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
+
+
+def start_optimizer(problem: Problem, task: Task, variables: Variables) -> list[Any]:
+    return _plain_leaves(problem.make_optimizer(task).init(variables["params"]))
+
+
+def train_steps(
+    problem: Problem, most_steps: int, shared: Any, item: tuple[Task, TrainState, StepRange]
+) -> tuple[TrainState, Array]:
+    """Takes up to `most_steps` steps. Returns the new state and each step's loss."""
+    task, state, steps = item
+    optimizer = optax.with_extra_args_support(problem.make_optimizer(task))
+    loss = problem.make_loss(shared, task, steps.first)
+    structure: Any
+    fresh, structure = jax.tree.flatten(optimizer.init(state.variables["params"]))
+
+    def update(step: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+        (variables, leaves), losses = carry
+        params, pairs = variables["params"], zip(fresh, leaves, strict=True)
+        moments = structure.unflatten(
+            jax.random.wrap_key_data(leaf) if _is_key(like) else leaf for like, leaf in pairs
+        )
+
+        def at(params: Any) -> tuple[Array, Variables]:
+            return loss({**variables, "params": params}, step)
+
+        (value, updated), gradient = jax.value_and_grad(at, has_aux=True)(params)
+        change, moments = optimizer.update(
+            gradient, moments, params, value=value, grad=gradient, value_fn=lambda p: at(p)[0]
+        )
+        variables = {**variables, **updated, "params": optax.apply_updates(params, change)}
+        return TrainState(variables, _plain_leaves(moments)), losses.at[step - steps[0]].set(value)
+
+    return lax.fori_loop(*steps, update, (state, jnp.zeros(most_steps)))

@@ -1,6 +1,9 @@
 """Pretrained weights for a backbone, from the Hugging Face hub or a safetensors file."""
 
+import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -72,3 +75,41 @@ def load_pretrained(name: str, source: str, variables: Mapping[str, Any]) -> dic
             f"The weights in {source} do not fit {name}:{error}\n"
             f"Choose the backbone that they were made for, or {OWN_FILE} (timm's for mobilenet_v2)."
         ) from None
+
+
+@cache
+def _content_name(path: Path, changed_ns: int) -> str:
+    with open(path, "rb") as stream:
+        return f"file-{hashlib.file_digest(stream, 'sha256').hexdigest()[:16]}"
+
+
+@dataclass(frozen=True)
+class TorchWeights:
+    """A 2D backbone's weights from timm or torchvision, as a network's start.
+
+    Args:
+        backbone: the kind of `Backbone` that they are for.
+        source: "imagenet", a Hugging Face repository or a .safetensors file.
+
+    Example:
+        >>> TorchWeights("resnet50").describe()
+        'imagenet weights'
+    """
+
+    backbone: str
+    source: str = field(default="imagenet", compare=False)
+    name: str = field(init=False)  # a file is named by its content, never by its path
+
+    def __post_init__(self) -> None:
+        path = Path(self.source).expanduser()
+        name = _content_name(path, path.stat().st_ctime_ns) if path.is_file() else str(self.source)
+        object.__setattr__(self, "name", name)
+
+    def check(self) -> None:
+        weights_file(self.backbone, self.source)
+
+    def load(self, shapes: Mapping[str, Any]) -> Mapping[str, Any]:
+        return load_pretrained(self.backbone, self.source, shapes)
+
+    def describe(self) -> str:
+        return f"{self.name} weights"

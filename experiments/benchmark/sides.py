@@ -51,7 +51,7 @@ class Cohort(NamedTuple):
 
     def selected(self, fit: int) -> np.ndarray:
         """Both sides get ctgcn's elimination, which is far quicker than scikit-learn's."""
-        from ctgcn.training.selection import select
+        from ctgcn.models.classical.selection import select
 
         return select(self.features, self.target(fit), CONFIG.selected_features).apply(
             self.features

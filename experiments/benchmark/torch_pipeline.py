@@ -22,7 +22,7 @@ from ctgcn.data.cohorts.images import as_images
 from ctgcn.pipelines import blurring, inputs, results, study
 from ctgcn.pipelines.plan import Job, Study, vendor_epochs
 from ctgcn.reporting.console import Console
-from ctgcn.training.selection import select
+from ctgcn.models.classical.selection import select
 from experiments.benchmark import torch_cnn, torch_gcn
 
 

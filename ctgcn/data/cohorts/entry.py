@@ -60,4 +60,9 @@ class Cohort:
 
     @property
     def of_regions(self) -> bool:
-        return np.ndim(self.entries[0].values) == 2  # type: ignore[arg-type]
+        return bool(self.feature_names) and np.ndim(self.entries[0].values) == 2  # type: ignore[arg-type]
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether it holds features or arrays, which are used as they are, and not scans."""
+        return bool(self.feature_names) or any(e.values is not None for e in self.entries[:1])

@@ -8,7 +8,6 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from ctgcn.config import PHANTOM_PATIENTS
 from ctgcn.data.cohorts.entry import Cohort, Entry
 from ctgcn.data.scans.files import AnyPath
 from ctgcn.data.scans.formats.images import as_image
@@ -18,7 +17,7 @@ from ctgcn.data.synthetic.emphysema import Emphysema
 from ctgcn.errors import InputError
 
 SHAPE, SPACING = (64, 64, 32), (5.5, 5.5, 9.0)
-MOST_PATIENTS = 100_000
+PHANTOM_PATIENTS, MOST_PATIENTS = 480, 100_000
 HOSPITALS = 5
 FEATURES = 50
 

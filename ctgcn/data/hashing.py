@@ -1,0 +1,21 @@
+"""Salted hashes, by which a shared model knows ids and categories without holding them."""
+
+import hashlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+# Record numbers are few enough to try them all against a fast hash.
+SCRYPT = {"n": 2**10, "r": 8, "p": 1, "dklen": 16}
+
+
+@lru_cache(2**18)
+def salted(text: str, salt: str) -> str:
+    word = text.casefold().encode("utf-8", "surrogateescape")
+    return hashlib.scrypt(word, salt=bytes.fromhex(salt), **SCRYPT).hex()
+
+
+def salted_all(names: Iterable[str], salt: str) -> dict[str, str]:
+    listed = list(set(names) - {""})
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(listed, pool.map(salted, listed, [salt] * len(listed)), strict=True))

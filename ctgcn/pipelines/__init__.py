@@ -1,1 +1,0 @@
-"""One module per experiment, and the stages that they share."""

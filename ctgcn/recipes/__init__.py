@@ -1,0 +1,1 @@
+"""A file for each paper, from a `Config` to its methods. All defaults of the command are here."""

@@ -1,0 +1,81 @@
+"""Liang et al. 2021: scans -> vendor pre-training -> 3D-CNN -> few features -> population GCN.
+
+python run.py --experiment=covid_cv --data=manifest.csv
+"""
+
+from dataclasses import replace
+
+import ctgcn
+from ctgcn.recipes import networks, population
+from ctgcn.recipes.config import Config
+from ctgcn.recipes.experiment import Experiment, Methods
+from ctgcn.reporting.console import Console
+from ctgcn.study.datasets import PHANTOM_SHAPE
+
+PAPER = {
+    **population.PAPER_GRAPH,
+    **networks.PLAIN,
+    "methods": ("cnn", "gcn", "gcn_inductive", "metadata"),
+    "backbone": "cnn3d",
+    "widths": networks.PAPER_WIDTHS,
+    "shape": (64, 64, 32),
+    "epochs": 16,
+    "pretrain_epochs": 2,
+    "batch_size": 16,
+    "learning_rate": 5e-4,
+}
+# A network is too sure of its training scans, so a correction that is learnt on them is kept small.
+BEST = {
+    "backbone": "compact3d",
+    "reduction": "components",
+    "gcn_start": "scores",
+    "gcn_epochs": 50,
+    "gcn_l2": 0.02,
+}
+COMPACT = {**networks.STRONG, "widths": (16, 32, 64, 128), "learning_rate": 1e-3}
+# With fewer training scans than this, the usual epochs are too few steps.
+FEW_SCANS = 256
+
+
+def adapt(
+    cohort: "ctgcn.Cohort", config: Config, console: Console
+) -> tuple["ctgcn.Cohort", Config]:
+    if networks.is_study(config.weights):  # the same network, unless another is asked for
+        earlier = ctgcn.StudyWeights(config.weights).model.index["settings"]
+        config = config.with_defaults({name: earlier.get(name) for name in ("backbone", "widths")})
+    if config.shape or cohort.in_memory or not cohort.synthetic:
+        return cohort, config
+    small, usual = ("x".join(map(str, shape)) for shape in (PHANTOM_SHAPE, ctgcn.Volumes().shape))
+    console.say(
+        f"The synthetic phantom runs at {small}, smaller than the usual {usual}, to be quick."
+    )
+    return cohort, replace(config, shape=PHANTOM_SHAPE)
+
+
+def defaults(config: Config, training_size: float) -> Config:
+    config = population.with_parisot_defaults(config)
+    config = config.with_defaults(BEST if config.recipe == "best" else {})
+    if config.backbone == "compact3d":
+        config = config.with_defaults(COMPACT | {"epochs": 64 if training_size < FEW_SCANS else 32})
+    networks.require_fitting(config, 3)
+    return config.with_defaults(PAPER)
+
+
+def inputs(config: Config) -> "ctgcn.Volumes":
+    return ctgcn.Volumes(config.shape, config.lungs)
+
+
+def methods(config: Config) -> Methods:
+    cnn = networks.image_classifier(
+        config,
+        inputs(config),
+        is_2d=False,
+        pretrain="vendor",
+        pretrain_epochs=config.pretrain_epochs,
+    )
+    return {"cnn": cnn, **population.on_features(cnn, config)}
+
+
+COVID: Experiment = Experiment(
+    "covid_cv", ("cnn", *population.ON_FEATURES), adapt, defaults, inputs, methods
+)

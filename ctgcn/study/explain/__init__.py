@@ -1,0 +1,1 @@
+"""Maps and tables that show what a fitted method responds to."""

@@ -1,0 +1,218 @@
+"""Scores new patients with the ensemble of a study's fold models."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ctgcn.data.cohorts import checks
+from ctgcn.data.cohorts.cases import Cases
+from ctgcn.data.cohorts.cohort import open_cohort
+from ctgcn.data.cohorts.columns import known_columns, with_features
+from ctgcn.data.cohorts.entry import Cohort
+from ctgcn.data.cohorts.labels import with_one_spelling
+from ctgcn.data.scans.files import AnyPath
+from ctgcn.errors import InputError, listing
+from ctgcn.evaluation.bootstrap import Metric, Scoring
+from ctgcn.imaging.inputs import from_json
+from ctgcn.methods.base import Method
+from ctgcn.reporting import cohort as description
+from ctgcn.reporting import store
+from ctgcn.reporting.console import Console
+from ctgcn.study import datasets, results
+from ctgcn.study.storage import checksums, format3
+from ctgcn.study.storage.model import Model
+from ctgcn.study.storage.workdir import OUTPUTS, claim, describe_run, is_finished, read_record
+from ctgcn.training.identity import identity
+
+SEEN = "the model was trained on this patient or image"
+PRINTED_SCANS = 20
+
+
+def _cohort(model: Model, data: Cohort | AnyPath, options: dict[str, Any]) -> Cohort:
+    features, regions = model.index["features"], model.index["of_regions"]
+    if features and not regions:
+        options = options | {"features": options.get("features") or data}
+    known = {"known_classes": model.classes, "known_features": features, "regions": regions}
+    cohort = data if isinstance(data, Cohort) else open_cohort(data, **options | known)
+    cohort = with_one_spelling(cohort, model.classes)
+    if foreign := {entry.label for entry in cohort.entries} - {"", *model.classes}:
+        raise InputError(
+            f"The model knows the classes {', '.join(model.classes)}, but not "
+            f"{', '.join(sorted(foreign)[:10])}. Rename or pick them with --classes."
+        )
+    wanted = _kind(bool(model.index["inputs"]), bool(features), regions)
+    if wanted != (
+        given := _kind(not cohort.in_memory, bool(cohort.feature_names), cohort.of_regions)
+    ):
+        raise InputError(f"The model takes {wanted}, but these are {given}.")
+    if features:
+        model.feature_order(cohort.feature_names)
+    return cohort
+
+
+def _kind(files: bool, features: bool, regions: bool) -> str:
+    table = "the features of regions" if regions else "features (--features=FILE)"
+    return "scans" if files else table if features else "arrays from cohort_from_arrays"
+
+
+def _set_aside(model: Model, cases: Cases) -> tuple[Cases, np.ndarray, list[str]]:
+    """The scans to report, and warnings. A labelled scan that the model has seen is left out."""
+    seen, scans = model.has_seen(cases), cases.table
+    refused, warnings = seen & (scans.label != "").to_numpy(), []
+    if refused.any() and refused.sum() == (scans.label != "").sum():
+        raise InputError(
+            "The model was trained on the patient or image of every labelled scan, so they cannot "
+            f"validate it:{listing(scans.id[refused], 5)}\nIf these are other people with the same "
+            "ids, give them other ids in a manifest's patient column."
+        )
+    if refused.any():
+        left_out = (*cases.cohort.left_out, *((name, SEEN) for name in scans.id[refused]))
+        cases = replace(cases, cohort=replace(cases.cohort, left_out=left_out))
+        warnings.append(
+            f"Not scored or counted, because {SEEN}: {checks.count(refused.sum(), 'scan')}."
+        )
+    if (seen & ~refused).any():
+        warnings.append(
+            f"For {checks.count((seen & ~refused).sum(), 'scan')}, {SEEN}: its score is too good."
+        )
+    if model.index["synthetic"] and not cases.cohort.synthetic:
+        warnings.append(
+            "The model was trained on synthetic phantoms: its scores mean nothing here."
+        )
+    if "hounsfield" in scans and (odd := (~scans.hounsfield.isin(model.index["hounsfield"])).sum()):
+        warnings.append(
+            f"The values of {checks.count(odd, 'scan')} are not on the training scans' scale."
+        )
+    return cases, ~refused, warnings
+
+
+def _print_scores(rows: pd.DataFrame, synthetic: bool, console: Console) -> None:
+    shown = rows[rows.index.isin(rows.index.unique()[:PRINTED_SCANS])].sort_index(kind="stable")
+    unmarked = ["fallback"] * bool((shown.fallback == "").all())
+    shown = shown.drop(columns=["patient", "seed", "fold", "label", *unmarked]).round(3)
+    console.say(f"\n{'SYNTHETIC scores' if synthetic else 'Scores'}. For research, not diagnosis.")
+    console.table([list(shown), *shown.to_numpy().tolist()])
+    if len(shown) < len(rows):
+        console.say("predictions.csv has the rest.")
+
+
+def _read(model: Model, cohort: Cohort, console: Console) -> dict[Any, Cases]:
+    """The scans in each way that the model's methods take them, the first method's first."""
+    found: dict[Any, Cases] = {}
+    for inputs in dict.fromkeys(
+        from_json(one["inputs"]) for one in model.index["methods"].values()
+    ):
+        found[inputs] = datasets.read(cohort, inputs, console)
+        checks.require_usable(found[inputs])
+    if len({tuple(cases.table.id) for cases in found.values()}) > 1:
+        raise InputError("Some scans are usable for one method alone. Leave those out.")
+    return found
+
+
+def _score(
+    model: Model,
+    methods: Mapping[str, Method],
+    read: Mapping[Any, Cases],
+    columns: pd.DataFrame,
+    reported: np.ndarray,
+    saliency: int,
+    folder: Path,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Writes predictions.csv and the maps. Returns its rows, and remarks."""
+    from ctgcn.study import scoring  # these are slow to load
+    from ctgcn.study.ensemble import Ensemble
+    from ctgcn.study.explain.saliency import explain
+
+    ensemble, scans = Ensemble(model, methods, read, columns), next(iter(read.values())).table
+    cells = {"seed": model.index["settings"]["seed"], "fold": "ensemble"}
+    tables = {
+        name: scoring.prediction_rows(
+            *(scans, model.classes, ensemble.mean(name), ensemble.prior, reported),
+            **cells | {"method": name, "label": scans.label.to_numpy()},
+        )
+        for name in model.index["methods"]
+    }
+    rows = pd.concat(tables.values())
+    remarks = scoring.save_predictions(folder, rows)
+    if np.ptp(ensemble.prior):
+        remarks.append(
+            scoring.class_rule(model.classes, format3.positive(model.index), ensemble.prior)
+        )
+    if graphs := [name for name in tables if hasattr(methods[name], "inductive")]:
+        remarks.append(
+            f"Here {' and '.join(graphs)} is inductive: each scan joins the training patients' "
+            "graph alone. A study reports that as gcn_inductive, and its gcn is transductive."
+        )
+    if drawn := explain(ensemble, tables, np.flatnonzero(reported)[:saliency].tolist(), folder):
+        more = f" of the first {drawn} (--saliency=N draws more)" * bool(drawn < reported.sum())
+        remarks.append(f"saliency/ has the maps{more}, named by the numbers in scans.csv.")
+    return rows, remarks
+
+
+def predict_with(
+    model: Model,
+    make_methods: Callable[[], Mapping[str, Method]],
+    own_code: bool,
+    data: Cohort | AnyPath,
+    workdir: AnyPath | None,
+    console: Console,
+    saliency: int,
+    metrics: Mapping[str, Metric],
+    options: dict[str, Any],
+) -> results.Result:
+    """`make_methods` is called once the scans have been read, since it loads JAX."""
+    index = model.index
+    if not index["methods"]:
+        named = ",".join(index["settings"]["methods"])
+        raise InputError(f"{model.folder} holds no network: it was run with --methods={named}.")
+    cohort = _cohort(model, data, options)
+    read = _read(model, cohort, console)
+    cases, reported, warnings = _set_aside(model, next(iter(read.values())))
+    columns, summary = (
+        with_features(known_columns(cases), cases, model.columns),
+        description.summarise(cases),
+    )
+    summary["warnings"] += warnings
+    description.announce(cases, summary, console)
+
+    methods, positive = make_methods(), format3.positive(index)
+    if absent := [name for name in index["methods"] if name not in methods]:
+        raise InputError(
+            f"The model also needs these methods, as in its study: {', '.join(absent)}."
+        )
+    specificity = index["settings"]["specificity"]
+    settings = {"model": model.name, "saliency": saliency, "specificity": specificity}
+    code = identity([methods, metrics]) if own_code or metrics else ""
+    record: dict[str, Any] = describe_run("predict", settings, cases, columns, code) | {
+        "classes": model.classes,
+        "positive": positive,
+        "model": {name: index[name] for name in ("experiment", "settings", "versions", "synthetic")}
+        | {"replicas": len(model.folds), "scans": model.size},
+        "remarks": [],
+    }
+    with claim(
+        workdir, cohort.name if cohort.entries[0].row else "scans", record, cases.table
+    ) as folder:
+        if not is_finished(folder):
+            description.save(cases, summary, folder)
+            rows, remarks = _score(model, methods, read, columns, reported, saliency, folder)
+            words = index.get("description", {"design": format3.NO_DESCRIPTION}) | {"summaries": {}}
+            more = {"remarks": remarks, "description": words}
+            if (labelled := rows[rows.label != ""]).empty:
+                store.write_json(folder / "analysis.json", more)
+                checksums.write(folder, OUTPUTS)
+                _print_scores(rows, record["synthetic"], console)
+            else:
+                from ctgcn.study.scoring import save_evaluation  # slow to load
+
+                how = Scoring(model.classes.index(positive), specificity, metrics)
+                save_evaluation(folder, cases, columns, labelled, model.classes, how, None, more)
+        elif read_record(folder)["format"] == 3:
+            from ctgcn.study.rescoring import rescore  # slow to load
+
+            rescore(folder, positive, columns)
+        return results.present(folder, console)

@@ -1,0 +1,38 @@
+"""Tells a file that was cut short or altered from the one that a run wrote."""
+
+import hashlib
+from collections.abc import Collection
+from pathlib import Path
+
+from ctgcn.errors import InputError
+from ctgcn.reporting import store
+
+FILE = "checksums.json"
+# What results are read from. Checkpoints carry their own checksums, and a report can be redrawn.
+COVERED = ("*.json", "*.csv", "*.npz", "pictures/*.npz")
+
+
+def _checksum(file: Path) -> str:
+    with open(file, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write(folder: Path, own: Collection[str] | None = None) -> None:
+    """Of the files under these names; by default, of all."""
+    files = {f.relative_to(folder): f for kind in COVERED for f in sorted(folder.glob(kind))}
+    names = (name for name in files if name.name != FILE and (own is None or name.parts[0] in own))
+    store.write_json(folder / FILE, {name.as_posix(): _checksum(files[name]) for name in names})
+
+
+def verify(folder: Path, names: Collection[str] | None = None) -> None:
+    """Format 3 has no checksums, and passes."""
+    saved = store.read_json(folder / FILE) if (folder / FILE).exists() else {}
+    for name in (name for name in saved if names is None or name in names):
+        if not (folder / name).is_file() or _checksum(folder / name) != saved[name]:
+            raise store.damaged(folder / name)
+
+
+def require(folder: Path) -> None:
+    if not (folder / FILE).exists():
+        raise InputError(f"{folder / FILE} is missing. Copy the whole folder again.")
+    verify(folder)

@@ -1,0 +1,225 @@
+"""Trains all arms of a study into its workdir, and writes the model and the tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ctgcn.errors import InputError
+from ctgcn.imaging.inputs import as_json
+from ctgcn.methods.base import Method
+from ctgcn.reporting import store
+from ctgcn.study import scoring
+from ctgcn.study.arms import Arm, Arms
+from ctgcn.study.explain.region_maps import save_held_out_regions
+from ctgcn.study.runner import Job, Runner, model_folders
+from ctgcn.study.storage import reuse
+from ctgcn.study.storage.fits import Fits, Outputs
+from ctgcn.study.storage.model import write_index
+from ctgcn.study.storage.multihost import copy_from_leader
+from ctgcn.study.storage.workdir import (
+    PROGRESS,
+    UNFINISHED,
+    Record,
+    changed_settings,
+    read_record,
+    same_data,
+)
+from ctgcn.training import hosts
+from ctgcn.training.checkpoints import Unfinished
+from ctgcn.training.identity import identity
+from ctgcn.training.runtime import Runtime
+
+Jobs = dict[str, list[Job]]  # by a method's name: its job in each fold
+
+
+def _jobs(arms: Arms, chosen: Mapping[str, Arm]) -> Jobs:
+    found: Jobs = {}
+    for inputs in dict.fromkeys(arm.inputs for arm in chosen.values()):
+        runner = Runner(arms.dataset(inputs))
+        found |= {
+            n: runner.jobs(a.method, a.folds) for n, a in chosen.items() if a.inputs == inputs
+        }
+    return {name: found[name] for name in chosen}
+
+
+def _all(jobs: Jobs) -> list[Job]:
+    return [job for each in jobs.values() for job in each]
+
+
+def find_reusable(
+    folder: Path, arms: Arms, record: Record, required: bool
+) -> dict[str, reuse.Reader]:
+    """The study's networks that `folder` has. Unless `required`, only those of format 3."""
+    saved = read_record(folder)
+    if not required and (saved["format"] > 3 or (folder / "metrics.json").exists()):
+        return {}
+    if not same_data(folder, saved, arms.study.cases.table):
+        if required:
+            raise InputError(f"--reuse: {folder} is a run on other data.")
+        return {}
+    jobs = _jobs(arms, arms.reported)
+    if saved["format"] > 3:
+        found = reuse.stored_networks(folder, _all(jobs))
+    else:
+        main = _all({name: jobs[name] for name in arms.plain})
+        found = reuse.released_networks(folder, main, record["settings"])
+    wanted = reuse.networks(_all(jobs))
+    if required and not any(isinstance(wanted[name].step, Method) for name in found):
+        changed = ", ".join(changed_settings(saved, record))
+        raise InputError(
+            f"--reuse: {folder} has no image network with these folds, settings and code in fits/."
+            + f" It was run with {changed}." * bool(changed)
+        )
+    if found:
+        arms.study.console.say(f"Reusing {len(found)} of {len(wanted)} trained networks.")
+    return found
+
+
+def _model_index(
+    arms: Arms, kept: Jobs, outputs: Mapping[str, Outputs], folder: Path
+) -> dict[str, Any]:
+    places, study = model_folders(kept), arms.study
+
+    def chain(job: Job | None) -> list[str]:
+        return [*chain(job.on), places[job.name].rpartition("/")[2]] if job else []
+
+    def entry(name: str) -> dict[str, Any]:
+        return {"state": (folder / places[name]).exists(), "info": outputs[name].info}
+
+    return {
+        "inputs": as_json(study.inputs),
+        "of_regions": study.cohort.of_regions,
+        "methods": {
+            name: {
+                "inputs": as_json(arms.arm(arms.kept[name]).inputs),
+                "checkpoints": chain(jobs[0]),
+            }
+            for name, jobs in kept.items()
+        },
+        "fits": {place: entry(name) for name, place in places.items()},
+        "replicas": {
+            split.name: {"trained_on": np.flatnonzero(split.training), "prior": fold.prior}
+            for split, fold in zip(
+                study.splits, next(iter(arms.reported.values())).folds, strict=True
+            )
+        },
+    }
+
+
+def _predictions(arms: Arms, jobs: Jobs, outputs: Mapping[str, Outputs]) -> pd.DataFrame:
+    study, tables = arms.study, []
+    for name, arm in arms.reported.items():
+        parts, label = [], np.array(study.classes)[arm.labels]
+        for split, job in zip(study.splits, jobs[name], strict=True):
+            cells = {"seed": split.seed, "fold": split.fold, "method": name, "label": label}
+            found: Any = outputs[job.name].predictions
+            given = study.cases.table, study.classes, found, job.fold.prior, split.held_out
+            parts.append(scoring.prediction_rows(*given, **cells))
+        tables.append(pd.concat(parts).sort_index(kind="stable").sort_values("seed", kind="stable"))
+    return pd.concat(tables)
+
+
+def _losses(jobs: Jobs, outputs: Mapping[str, Outputs]) -> pd.DataFrame:
+    """Under its method's name, or for a step that is not reported, under what it is."""
+    stages = dict(jobs)
+    known = {each[0].name for each in jobs.values()}
+    for name, each in jobs.items():
+        for step_jobs in zip(*(job.with_needs() for job in each), strict=True):
+            if step_jobs[0].name not in known:
+                known.add(step_jobs[0].name)
+                step, (plain, at, suffix) = step_jobs[0].step, name.partition("@")
+                stage = getattr(step, "column", step.checkpoint) + at + suffix
+                stages = {
+                    f"{plain} {stage}" if stage in stages else stage: list(step_jobs)
+                } | stages
+    rows = [
+        (stage, job.fold.seed, job.fold.number, epoch, float(loss))
+        for stage, each in sorted(stages.items(), key=lambda pair: pair[1][0].depth)
+        for job in each
+        for epoch, loss in enumerate(outputs[job.name].losses, 1)
+    ]
+    return pd.DataFrame(rows, columns=["stage", "seed", "fold", "epoch", "loss"])
+
+
+def _corrections(jobs: Jobs, outputs: Mapping[str, Outputs]) -> list[dict[str, Any]]:
+    return [
+        {
+            "method": name,
+            "seed": job.fold.seed,
+            "fold": job.fold.number,
+            "kept": info["correction_kept"],
+        }
+        for name, each in jobs.items()
+        for job in each
+        if "correction_kept" in (info := outputs[job.name].info)
+    ]
+
+
+def _fit_all(
+    arms: Arms, chosen: Sequence[tuple[Arm, Sequence[Job]]], fits: Fits, runtime: Runtime
+) -> dict[str, Outputs]:
+    outputs: dict[str, Outputs] = {}
+    for inputs in dict.fromkeys(arm.inputs for arm, _ in chosen):
+        wanted = [job for arm, jobs in chosen if arm.inputs == inputs for job in jobs]
+        # Folds already fill the cores, and BLAS threads that share one crawl.
+        with threadpool_limits(1, "blas"):
+            outputs |= Runner(arms.dataset(inputs)).run(wanted, fits, runtime, arms.study.console)
+    return outputs
+
+
+def train(
+    arms: Arms,
+    folder: Path,
+    record: Record,
+    runtime: Runtime,
+    reusable: Mapping[str, reuse.Reader],
+    filtering: Any,
+) -> None:
+    study, kept_arms = arms.study, {name: arms.arm(method) for name, method in arms.kept.items()}
+    jobs, kept = _jobs(arms, arms.reported), _jobs(arms, kept_arms)
+    fits = Fits(folder, model_folders(kept))
+    for name, read in reusable.items():
+        if not fits.outputs(name):
+            fits.save(name, *read(), is_network=True)
+    copy_from_leader(folder, UNFINISHED)
+    runtime = replace(runtime, unfinished=Unfinished(folder / PROGRESS / "states"))
+    chosen = [(arms.reported[name], jobs[name]) for name in jobs]
+    outputs = _fit_all(arms, chosen + [(kept_arms[n], kept[n]) for n in kept], fits, runtime)
+    if filtering:
+        from ctgcn.study.explain.filtering import save_filtering
+
+        save_filtering(arms, filtering, fits, runtime, folder)
+    if not hosts.leads():
+        return
+
+    infos = {
+        identity(each[0].step): [outputs[job.name].info for job in each]
+        for name in arms.plain
+        for each in zip(*(job.with_needs() for job in jobs[name]), strict=True)
+    }
+    words = arms.describe(infos)
+    index = _model_index(arms, kept, outputs, folder / "model") | {"description": words}
+    earlier = [weights.model for weights in arms.earlier_studies()]
+    write_index(folder / "model", study.cases, record, index, earlier)
+    for name in arms.plain:
+        found: list[Any] = [outputs[job.name].predictions for job in jobs[name]]
+        if found[0].regions is not None:
+            save_held_out_regions(arms, arms.reported[name].inputs, found, folder)
+            break
+    rows = _predictions(arms, jobs, outputs)
+    store.write_csv(folder / "training.csv", _losses(jobs, outputs))
+    first = rows[rows.method == next(iter(arms.plain))]
+    store.write_csv(folder / "splits.csv", first[["id", "patient", "seed", "fold"]])
+    remarks = scoring.save_predictions(folder, rows)
+    if moved := [job.fold.prior for job in jobs[next(iter(arms.plain))] if np.ptp(job.fold.prior)]:
+        remarks.append(scoring.class_rule(study.classes, study.positive, np.mean(moved, 0)))
+    more = {"remarks": remarks, "description": words, "corrections": _corrections(jobs, outputs)}
+    held_out_site = study.splitting.held_out_site
+    scoring.save_evaluation(
+        folder, study.cases, study.columns, rows, study.classes, study.scoring, held_out_site, more
+    )

@@ -1,0 +1,277 @@
+"""Trains any image network on a cohort's images, and scores them with it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from math import ceil, prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from ctgcn.training import devices, fitting
+from ctgcn.training.fitting import Fit, Trained
+from ctgcn.training.loop import (
+    Loss,
+    StepLoss,
+    StepRange,
+    Task,
+    Variables,
+    cross_entropy,
+    mean_loss,
+    train_steps,
+)
+from ctgcn.training.network import Network
+from ctgcn.training.runtime import Runtime
+
+# How much of the paper's network one fold trains before another's turn: a few seconds.
+VOXELS_AT_ONCE = 2**23
+PAPER_WEIGHTS = 1_600_000
+ACCELERATOR_SPEEDUP = 128
+# A deep 2D network's gigabytes of working memory are paged in anew for each call.
+LEAST_2D_STEPS = 8
+# Scored at once on a CPU, four images of 224x224 stay in the cache.
+SCORED_PIXELS = 4 * 224**2
+ONE_CYCLE = optax.cosine_onecycle_schedule(1000, peak_value=1.0)
+# Batch statistics are stale if more than this share of them predates the last fifth of training.
+STALE_SHARE = 0.05
+STATISTICS_BATCHES = 16
+
+
+class Batches(NamedTuple):
+    """The images of a few steps."""
+
+    rows: Any  # (steps, batch)
+    images: Any  # those rows of the cohort, if they are streamed and not resident on the device
+
+    def take(self, resident: Array | None, step: Array) -> Array:
+        return self.images[step] if resident is None else resident[self.rows[step]]
+
+
+@dataclass(frozen=True)
+class Classification:
+    """The `Problem` of classifying images. By default: cross-entropy, and Adam on one cycle."""
+
+    network: Network
+    loss: Loss | None = None
+    optimizer: optax.GradientTransformation | None = None
+    augment: Callable[[Array, Array], Array] | None = None
+    classes: int | None = None  # how many logits a given `loss` gets
+
+    def make_optimizer(self, task: Task) -> optax.GradientTransformation:
+        rate, steps = task.settings["learning_rate"], task.settings["steps"]
+        return self.optimizer or optax.adam(lambda step: rate * ONE_CYCLE(1000 * (step / steps)))
+
+    def make_loss(self, shared: Array | None, task: Task, first_step: Array) -> StepLoss:
+        batches, labels, counted = task.inputs
+
+        def loss(variables: Variables, step: Array) -> tuple[Array, Variables]:
+            key, at = jax.random.fold_in(jax.random.split(task.key, 3)[2], step), step - first_step
+            batch = batches.take(shared, at)
+            batch = self.augment(key, batch) if self.augment else batch
+            logits, updated = self.network.train(variables, batch, jax.random.fold_in(key, 1))
+            if self.loss:
+                logits = logits[:, : self.classes]
+            else:  # masking by a value lets pre-training and diagnosis share one program
+                in_use = jnp.arange(logits.shape[1]) < task.settings["classes"]
+                logits = jnp.where(in_use[None], logits, -1e30)
+            mean = mean_loss(self.loss or cross_entropy, logits, labels[at], counted[at])
+            return mean * counted[at].mean(), updated  # a short last batch takes a short step
+
+        return loss
+
+
+class ImageFit(NamedTuple):
+    name: str
+    key: np.ndarray
+    variables: Variables
+    target: np.ndarray  # each image's class; -1 for all that this fit must not see
+    classes: int
+    epochs: int
+    learning_rate: float
+
+
+@partial(jax.jit, static_argnums=2)
+def _lots(key: Array, epoch: int, count: int) -> Array:
+    return jax.random.uniform(jax.random.fold_in(jax.random.split(key, 3)[1], epoch), (count,))
+
+
+def draw_batches(
+    key: np.ndarray, usable: np.ndarray, originals: int, steps: range, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's rows, and which of them count: each `usable` row counts once in an epoch.
+
+    Rows from `originals` on are added copies. Their order does not depend on other folds' copies.
+    """
+    copies = usable >= originals
+    ticket = np.where(copies, originals + np.cumsum(copies) - 1, usable)
+    epochs, batch = np.divmod(steps, ceil(len(usable) / size))
+    places = batch[:, None] * size + np.arange(size)
+    rows, tickets = np.empty(places.shape, np.int32), 1 << int(ticket.max()).bit_length()
+    for epoch in set(epochs.tolist()):
+        order = usable[np.argsort(np.asarray(_lots(key, epoch, tickets))[ticket], kind="stable")]
+        rows[epochs == epoch] = order[places[epochs == epoch] % len(usable)]
+    return rows, places < len(usable)
+
+
+def _embed(
+    network: Network, views: Any, images: Array | None, item: tuple[Variables, Batches]
+) -> tuple[Array, Array]:
+    variables, batches = item
+
+    def one(step: Array) -> Any:
+        run, batch = partial(network.apply, variables), batches.take(images, step)
+        return (
+            jax.tree.map(lambda a: a.mean(0), lax.map(run, views(batch))) if views else run(batch)
+        )
+
+    results = lax.map(one, jnp.arange(len(batches.rows)))
+    return jax.tree.map(lambda a: a.reshape(batches.rows.size, -1), results)
+
+
+class ImageTrainer:
+    """One network on one cohort's images: resident on the devices if they fit, else streamed."""
+
+    def __init__(
+        self, network: Network, images: np.ndarray, batch_size: int, runtime: Runtime
+    ) -> None:
+        self.network, self.images, self.batch_size = network, images, batch_size
+        self.runtime, room = runtime, runtime.memory.device
+        self.streams = isinstance(images, np.memmap) or images.nbytes > room // 2
+        self.resident = None if self.streams else images
+        self.is_2d = images.ndim == 3 or images.shape[-1] <= 3
+        voxels = VOXELS_AT_ONCE * (1 if devices.on_cpu() else ACCELERATOR_SPEEDUP)
+        cost = batch_size * images[0].size * max(1, network.size(runtime) // PAPER_WEIGHTS)
+        steps = min(max(voxels // cost, LEAST_2D_STEPS * self.is_2d), 512)
+        at_once = devices.count() * (runtime.side_by_side or 1) * batch_size * images[0].nbytes
+        self.steps_at_once = max(1, min(steps, room // (16 * at_once)) if self.streams else steps)
+
+    def _batches(self, rows: np.ndarray) -> Batches:
+        return Batches(rows, np.asarray(self.images[rows]) if self.streams else None)
+
+    def prepare(self, fit: ImageFit, originals: int | None = None) -> Fit:
+        usable = np.flatnonzero(fit.target >= 0)
+        steps = ceil(len(usable) / self.batch_size) * fit.epochs
+        settings = {"learning_rate": fit.learning_rate, "steps": steps, "classes": fit.classes}
+
+        def task(first: int) -> Task:
+            due = range(first, first + self.steps_at_once)
+            count = originals or len(fit.target)
+            rows, counted = draw_batches(fit.key, usable, count, due, self.batch_size)
+            inputs = self._batches(rows), fit.target[rows], counted
+            return Task(fit.key, inputs, jax.tree.map(np.float32, settings))
+
+        return Fit(fit.name, fit.variables, steps, task)
+
+    def fit(
+        self, problem: Classification, fits: Sequence[ImageFit], originals: int | None = None
+    ) -> list[Trained]:
+        """Each fit's variables, and its mean loss in each epoch."""
+        prepared = [self.prepare(fit, originals) for fit in fits]
+        trained = fitting.train(problem, prepared, self.runtime, self.steps_at_once, self.resident)
+        found = []
+        for fit, (variables, losses) in zip(fits, trained, strict=True):
+            totals = losses.reshape(fit.epochs, -1).sum(1) * self.batch_size
+            found.append(Trained(variables, totals / (fit.target >= 0).sum()))
+        return found
+
+    def with_fresh_statistics(
+        self, problem: Classification, fits: Sequence[ImageFit], originals: int | None = None
+    ) -> list[Variables]:
+        """The trained fits' variables, with stale batch statistics measured again.
+
+        A training step leaves `momentum x running + (1 - momentum) x batch` in a batch
+        normalisation. So steps from running values of 0 and 1 show both, for any momentum.
+        """
+        if not fits or "batch_stats" not in fits[0].variables:
+            return [fit.variables for fit in fits]
+        run = self.runtime.fold_map(partial(train_steps, problem, self.steps_at_once))
+        shared, prepared = run.place(self.resident), [self.prepare(f, originals) for f in fits]
+        optimizer = fitting.first_state(problem, prepared[0], self.runtime)
+
+        def after(draws: Sequence[tuple[Fit, int, float]]) -> list[Any]:
+            """The statistics after each fit's numbered step from a running value."""
+            items = (
+                (
+                    fit.task(step),
+                    optimizer._replace(variables=_with_statistics(fit.variables, value)),
+                    StepRange(step, step + 1),
+                )
+                for fit, step, value in draws
+            )
+            return [state.variables["batch_stats"] for state, _ in run(shared, items)]
+
+        momentum = jax.tree.map(np.subtract, *after([(prepared[0], 0, 1), (prepared[0], 0, 0)]))
+        leaves = jax.tree.leaves_with_path(momentum)
+        slowest = max((np.median(m) for path, m in leaves if _is_running(path)), default=0)
+
+        def measured(
+            path: Any, old: np.ndarray, kept: np.ndarray, *steps: np.ndarray
+        ) -> np.ndarray:
+            learns = _is_running(path) and np.median(kept) < 1
+            return np.mean(steps, 0) / (1 - np.median(kept)) if learns else old
+
+        found: list[Variables] = []
+        for fit in prepared:
+            statistics = fit.variables["batch_stats"]
+            if slowest ** (fit.steps / 5) > STALE_SHARE:
+                steps = after([(fit, step, 0) for step in range(STATISTICS_BATCHES)])
+                statistics = jax.tree.map_with_path(measured, statistics, momentum, *steps)
+            found.append({**fit.variables, "batch_stats": statistics})
+        return found
+
+    def embed(
+        self, variables: Sequence[Variables], views: Any = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each network's logits and features for every image, averaged over its `views`."""
+        count, size = len(self.images), min(self.batch_size, len(self.images))
+        calls = max(
+            ceil(count / size / (2 * self.steps_at_once)), devices.count() // len(variables)
+        )
+        if self.is_2d and devices.on_cpu():
+            size = min(size, max(2, SCORED_PIXELS // prod(self.images.shape[1:3])))
+        places = np.arange(calls * ceil(count / size / calls) * size, dtype=np.int32)
+        rows = np.minimum(places, count - 1).reshape(calls, -1, size)
+        run = self.runtime.fold_map(partial(_embed, self.network, views), items=2**31)
+        items = ((one, self._batches(part)) for one in variables for part in rows)
+        results = run(self.resident, items)
+        for _ in variables:
+            parts = zip(*islice(results, calls), strict=True)
+            logits, features = (np.concatenate(part)[:count] for part in parts)
+            yield logits, features
+
+    def saliency(
+        self, variables: Sequence[Variables], row: int, toward: np.ndarray, of_features: bool
+    ) -> np.ndarray:
+        run = self.runtime.fold_map(
+            partial(_gradient, self.network, of_features), 1, len(variables)
+        )
+        image, toward = np.asarray(self.images[row], np.float32), toward.astype(np.float32)
+        return np.mean(list(run(None, ((one, image, toward) for one in variables))), 0)
+
+
+def _gradient(
+    network: Network, of_features: bool, _: None, item: tuple[Variables, Array, Array]
+) -> Array:
+    variables, image, toward = item
+
+    def projected(image: Array) -> Array:
+        return network.apply(variables, image[None])[of_features][0, : len(toward)] @ toward
+
+    return jnp.abs(jax.grad(projected)(image))
+
+
+def _is_running(path: Any) -> bool:
+    return path[-1].key in ("mean", "var")
+
+
+def _with_statistics(variables: Variables, value: float) -> Variables:
+    statistics = jax.tree.map_with_path(
+        lambda path, old: np.full_like(old, value) if _is_running(path) else old,
+        variables["batch_stats"],
+    )
+    return {**variables, "batch_stats": statistics}

@@ -1,0 +1,52 @@
+"""The only place that changes JAX's global settings. The command calls it; the library does not."""
+
+import os
+import sys
+from contextlib import suppress
+
+COMPILED_BYTES = 2**31
+
+
+def _is_set(name: str) -> bool:
+    if "jax" in sys.modules:
+        return sys.modules["jax"].config.values[name] not in (None, -1)
+    return name.upper() in os.environ
+
+
+def _set(name: str, value: object) -> None:
+    """Without loading JAX, so that a mistake in the input is answered without waiting for it."""
+    if "jax" in sys.modules:
+        sys.modules["jax"].config.update(name, value)
+    else:
+        os.environ[name.upper()] = str(value)
+
+
+def use_all_cores() -> None:
+    """Makes each core a CPU device: a fold on each core is faster than all cores on one fold."""
+    from joblib import cpu_count
+
+    flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not flagged and not _is_set("jax_num_cpu_devices"):
+        with suppress(RuntimeError):  # JAX has started
+            _set("jax_num_cpu_devices", cpu_count())
+
+
+def configure_jax() -> None:
+    """Sets JAX up as the command does. Call it before JAX first computes.
+
+    It makes each CPU core a device, so that folds train side by side, and keeps compiled code in
+    your user's cache folder. It leaves alone whatever you have set yourself.
+
+    Example:
+        >>> configure_jax()
+    """
+    import platformdirs
+
+    use_all_cores()
+    if not _is_set("jax_compilation_cache_dir"):
+        with suppress(OSError):  # a read-only home costs time, and nothing else
+            folder = platformdirs.user_cache_path("ctgcn") / "compiled"
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            _set("jax_compilation_cache_dir", str(folder))
+            _set("jax_compilation_cache_max_size", COMPILED_BYTES)
+            _set("jax_persistent_cache_min_compile_time_secs", 0.1)
