@@ -66,7 +66,8 @@ def summarise(cases: Cases) -> dict[str, Any]:
 
 
 def announce(cases: Cases, summary: dict[str, Any], console: Console) -> None:
-    kind = "SYNTHETIC phantom cohort" if summary["synthetic"] else "Cohort"
+    made = "cohort" if cases.cohort.name == "arrays" else "phantom cohort"
+    kind = f"SYNTHETIC {made}" if summary["synthetic"] else "Cohort"
     scans, patients = (
         checks.count(summary["scans"], "scan"),
         checks.count(summary["patients"], "patient"),

@@ -54,12 +54,14 @@ def _corrections(analysis: Saved) -> list[str]:
 
 
 def finding(config: Saved, metrics: Saved, analysis: Saved) -> list[str]:
-    """Whether the main method beats its baseline, or why there is no AUC."""
+    """Whether the main method, or else each other one, beats the baseline; or why there is no AUC."""
     if not metrics or "headline" not in analysis:
         return []
-    main = [one for one in analysis["differences"] if one["method"] == analysis["headline"]]
+    plain = [one for one in analysis["differences"] if "@" not in one["method"]]
+    main = [one for one in plain if one["method"] == analysis["headline"]]
+    others = [one for one in plain if one["method"] != "metadata"]
     if "auc" in metrics[analysis["headline"]]:
-        return verdicts(main[:1], analysis) + _corrections(analysis)
+        return verdicts(main or others, analysis) + _corrections(analysis)
     if config["experiment"] == "predict":
         return ["There is no AUC, since the labelled scans are of one class."]
     return [

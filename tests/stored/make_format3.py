@@ -110,7 +110,7 @@ def main(root):
     (root / "copd/study/pictures/regions.npz").unlink()
     with tarfile.open(Path(__file__).with_name("format3.tar.xz"), "w:xz") as archive:
         for folder in sorted(root.iterdir()):
-            archive.add(folder, folder.name, filter=lambda one: one.replace(uname="", gname=""))
+            archive.add(folder, folder.name)
 
 
 if __name__ == "__main__":
