@@ -29,5 +29,8 @@ table = pd.DataFrame({"label": np.where(ill, "ill", "healthy"), "age": age})
 ctgcn.configure_jax()
 cohort = ctgcn.cohort_from_arrays(features, table, synthetic=True)
 linear = ctgcn.Linear()
-methods = {"linear": linear, "gcn": ctgcn.PopulationGcn(linear, graph=NearInAge(), hidden=8, epochs=60)}
+methods = {
+    "linear": linear,
+    "gcn": ctgcn.PopulationGcn(linear, graph=NearInAge(), hidden=8, epochs=60),
+}
 result = ctgcn.cross_validate(cohort, methods, folds=3)

@@ -146,7 +146,8 @@ def feature_summary(entry: Entry) -> Summary | ScanError:
         if empty.all():
             return NO_VALUES
         values = np.where(empty, np.nan, values)  # NaN has many bit patterns
-    telling = len(set(values[values % 1 > 0][:64].tolist())) >= TELLING_VALUES
+    few = values.ravel()[:: max(1, values.size // 4096) if values.ndim > 2 else 1]
+    telling = len(set(few[(few % 1 > 0) | (values.ndim > 2)][:4096].tolist())) >= TELLING_VALUES
     owner = b"" if telling else repr((entry.id, entry.patient)).encode()
     facts = dict.fromkeys(("vendor", "hospital", "header_patient", "study"), "")
     digest = hashlib.sha256(values.tobytes() + owner).hexdigest()
