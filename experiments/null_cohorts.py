@@ -78,7 +78,7 @@ def true_auc(found: ctgcn.Result, folder: str, signal: float) -> float:
     for fit, (_, rows) in zip(fits, found.predictions.groupby("fold"), strict=True):
         model = Linear(**{name: fit["linear"][name] for name in Linear._fields})
         slope = model.slopes() @ [-1, 1]
-        aucs.append(norm.cdf(signal * slope[0] / np.linalg.norm(slope) / 2**0.5))
+        aucs.append(norm.cdf(signal * slope[0] / (np.linalg.norm(slope) or 1) / 2**0.5))
         ill = rows.label == "ill"
         weights.append(ill.sum() * (~ill).sum() / len(ill))
     return float(np.average(aucs, weights=weights))

@@ -88,9 +88,7 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def read_csv(path: Path) -> pd.DataFrame:
     try:
-        table = pd.read_csv(
-            path, dtype=TEXT_COLUMNS, keep_default_na=False, float_precision="round_trip"
-        )
+        table = pd.read_csv(path, dtype=TEXT_COLUMNS, keep_default_na=False)
     except (FileNotFoundError, ValueError) as error:
         raise damaged(path) from error
     return _on_text(table, lambda text: text[1:] if re.match("'" + FORMULA, text) else text)

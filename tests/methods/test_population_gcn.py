@@ -43,11 +43,11 @@ def nobody(nodes):
 
 
 class Learned(nn.Module):
-    """It starts by linking everyone nearly alike."""
+    """It starts with strong edges between strangers too."""
 
     @nn.compact
     def __call__(self, nodes):
-        strangers = nn.sigmoid(10 * self.param("strangers", nn.initializers.constant(0.1), ()))
+        strangers = nn.sigmoid(10 * self.param("strangers", nn.initializers.constant(-0.1), ()))
         return relatives(nodes) + strangers * (1 - relatives(nodes))
 
 
@@ -67,8 +67,8 @@ def test_the_gain_comes_through_the_edges(tmp_path):
         assert verdict(found, name) == "better"
     assert auc(found, "no edges") < auc(found, "linear") + 0.02
     assert min(row["kept"] for row in found.analysis["corrections"]) > 0
-    saved = ctgcn.load_model(tmp_path)["replicas"]["seed0-fold0"]
-    assert saved["gcn-3"]["params"]["graph"]["strangers"] < 0
+    for saved in ctgcn.load_model(tmp_path)["replicas"].values():
+        assert saved["gcn-3"]["params"]["graph"]["strangers"] < -0.2
 
 
 def test_a_directed_edge_carries_one_way(tmp_path):

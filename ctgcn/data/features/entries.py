@@ -146,8 +146,10 @@ def feature_summary(entry: Entry) -> Summary | ScanError:
         if empty.all():
             return NO_VALUES
         values = np.where(empty, np.nan, values)  # NaN has many bit patterns
-    few = values.ravel()[:: max(1, values.size // 4096) if values.ndim > 2 else 1]
-    telling = len(set(few[(few % 1 > 0) | (values.ndim > 2)][:4096].tolist())) >= TELLING_VALUES
+    # Different people's features may be the same few whole numbers, but not their pixels.
+    is_image = values.ndim > 2 or (values.ndim == 2 and entry.values.dtype.kind != "f")
+    few = values.ravel()[:: values.size // 999 + 1] if is_image else values[values % 1 > 0][:64]
+    telling = len(set(few.tolist())) >= TELLING_VALUES
     owner = b"" if telling else repr((entry.id, entry.patient)).encode()
     facts = dict.fromkeys(("vendor", "hospital", "header_patient", "study"), "")
     digest = hashlib.sha256(values.tobytes() + owner).hexdigest()
