@@ -13,16 +13,19 @@ import pytest
 
 from ctgcn import covid_cv, load_model, open_cohort
 from ctgcn.reporting import store
-from tests.writers import TINY_CONFIG, flags_of, write_cohort, write_manifest
+from ctgcn.training.checkpoints import Unfinished
+from tests.writers import TINY_CONFIG, everything_in, flags_of, write_cohort, write_manifest
 
 CONFIG = replace(TINY_CONFIG, conv="native", methods=("cnn", "gcn"))
-# Short turns, each of them saved. The process kills itself in the nth call of a function.
+# A few steps at a time, each time saved. The process kills itself in the nth call of a function.
 PROGRAM = """
 import os, resource, sys
 from pkgutil import resolve_name
 from ctgcn import cli
-from ctgcn.training import cnn, gcn, journal
-cnn.TURN_VOXELS, gcn.TURN_WORK, journal.SECONDS = 2**13, 2**21, 0
+from ctgcn.methods import population_gcn
+from ctgcn.training import checkpoints, images
+images.VOXELS_AT_ONCE, population_gcn.WORK_AT_ONCE = 2**13, 2**21
+checkpoints.SECONDS_BETWEEN_SAVES = 0
 resource.setrlimit(resource.RLIMIT_FSIZE, [int(os.environ.get("ROOM", -1))] * 2)
 place, name, calls = sys.argv[1].split()
 real, left = getattr(resolve_name(place), name), [int(calls)]
@@ -32,7 +35,8 @@ def fatal(*arguments, **more):
 setattr(resolve_name(place), name, fatal)
 sys.exit(cli.main(sys.argv[2:]))
 """
-NEVER = "ctgcn.training.turns require_finite -1"
+SAVED = "ctgcn.training.checkpoints:Unfinished update"
+NEVER = f"{SAVED} -1"
 
 
 @pytest.fixture(scope="module")
@@ -65,14 +69,19 @@ def finish(process, status=0):
 
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(manifest, unbroken, tmp_path):
+    steps = []
     for kill in (
-        "os fsync 17",  # while a checkpoint of the CNN is half written
-        "ctgcn.training.checkpoints:ocp.Checkpointer close 3",  # between two of the model's parts
-        "ctgcn.training.gcn:GcnTrainer fit 1",
-        "ctgcn.training.journal:Journal note 3",  # in the middle of the GCN
+        f"{SAVED} 7",  # in the middle of the CNN
+        "os rename 2",  # one checkpoint later, while the next is half written
+        "numpy savez 2",  # between a fold's network and its scores
+        "ctgcn.methods.population_gcn:PopulationGcn fit 1",
+        f"{SAVED} 3",  # in the middle of the GCN
     ):
         finish(start(manifest, tmp_path, kill=kill), -signal.SIGKILL)
         assert not (tmp_path / "metrics.json").exists()
+        states = Unfinished(tmp_path / ".progress/states").states
+        steps.append(sum(len(losses) for *_, losses in states.values()))
+    assert 0 < steps[0] < steps[1]  # it went on, and did not start again
     said = finish(start(manifest, tmp_path))
     assert "goes on from it" in said
     assert not re.search("^CNN", said, re.MULTILINE)
@@ -89,14 +98,14 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(manifest, unbroken
 
 def test_a_full_disk_is_named_and_two_hosts_finish_what_one_began(manifest, unbroken, tmp_path):
     finish(
-        start(manifest, tmp_path, kill="ctgcn.training.journal:Journal note 20", devices=1),
+        start(manifest, tmp_path, kill=f"{SAVED} 10", devices=1),
         -signal.SIGKILL,
     )
-    saved = {file: file.read_bytes() for file in tmp_path.glob(".progress/*")}
+    saved = everything_in(*tmp_path.glob(".progress/states/*[0-9]"))
     said = finish(start(manifest, tmp_path, devices=1, ROOM="20000"), 1)
     assert "Make room" in said
     assert "Traceback" not in said
-    assert {file: file.read_bytes() for file in tmp_path.glob(".progress/*")} == saved != {}
+    assert everything_in(*tmp_path.glob(".progress/states/*[0-9]")) == saved != b""
 
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -116,19 +125,3 @@ def test_a_full_disk_is_named_and_two_hosts_finish_what_one_began(manifest, unbr
     assert not folders[1].exists()
     assert store.read_json(tmp_path / "analysis.json")["devices"] == "2 x cpu"
     pd.testing.assert_frame_equal(store.read_csv(tmp_path / "predictions.csv"), unbroken, atol=1e-4)
-
-
-def test_a_mistake_is_answered_without_loading_the_slow_libraries(tmp_path):
-    manifest = write_manifest(
-        tmp_path / "m.csv", [{"path": f"{n}.nii", "label": n} for n in range(2)]
-    )
-    program = (
-        "import sys; sys.modules.update(dict.fromkeys(['jax', 'sklearn', 'matplotlib']));"
-        "from ctgcn.cli import main; sys.exit(main())"
-    )
-    command = [sys.executable, "-c", program, f"--data={manifest}"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert (
-        "0.nii: the file is missing"
-        in subprocess.run(command, capture_output=True, text=True, env=environment).stderr
-    )

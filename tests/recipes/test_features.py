@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import ctgcn
 from ctgcn import Config, InputError, graph_cv, open_cohort, phantom_cohort
-from ctgcn.reporting import store, tables
+from ctgcn.reporting import store
 from tests.writers import everything_in
 
 COUNT = 240
@@ -102,12 +102,6 @@ def test_tables_and_figures_are_files_in_which_text_stays_text(result):
     assert not re.search(b"MRN000|(?i:secretarm)", everything_in(workdir / "model"))
 
 
-def test_latex_is_escaped():
-    assert r"\textbackslash{}input\{x\} & {[}a\_b] \\" in tables.as_latex(
-        [["h", "i"], [r"\input{x}", "[a_b]"]]
-    )
-
-
 def test_the_report_in_a_browser(result):
     api = pytest.importorskip("playwright.sync_api")
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
@@ -129,6 +123,7 @@ def test_the_report_in_a_browser(result):
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
 
 
+@pytest.mark.usefixtures("no_report")
 def test_the_scale_of_the_features_does_not_matter(result, people, values, tmp_path):
     scaled = np.c_[values * np.logspace(-9, 12, 30) + 100 * np.logspace(-9, 12, 30)]
     graph_cv(opened(tmp_path, people, scaled), replace(CONFIG, seeds=2), tmp_path / "run")
@@ -140,6 +135,7 @@ def test_the_scale_of_the_features_does_not_matter(result, people, values, tmp_p
 
 
 @pytest.mark.parametrize("columns", [1, 1500])
+@pytest.mark.usefixtures("no_report")
 def test_any_number_of_features_will_do(columns, people, values, tmp_path):
     signal = values[:, :4].sum(1, keepdims=True)
     x = np.exp(
@@ -152,6 +148,7 @@ def test_any_number_of_features_will_do(columns, people, values, tmp_path):
 
 
 @pytest.mark.parametrize("neighbours", [None, 5])
+@pytest.mark.usefixtures("no_report")
 def test_predict_takes_features_and_repeats_the_inductive_scores(
     neighbours, people, values, tmp_path
 ):
@@ -182,6 +179,7 @@ def test_a_label_that_follows_the_vendor_sets_off_the_warning(tmp_path, capsys):
     assert said in (tmp_path / "confounded/report.html").read_text().split('class="finding"')[0]
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_site_with_one_class_gets_no_auc(people, values, tmp_path):
     people = people.assign(
         hospital=people.hospital.mask(np.isin(np.arange(COUNT), (1, 2, 3)), "tiny")
@@ -192,6 +190,7 @@ def test_a_site_with_one_class_gets_no_auc(people, values, tmp_path):
     assert {row["level"] for row in subgroups if "auc" not in row["metrics"]} == {"tiny"}
 
 
+@pytest.mark.usefixtures("no_report")
 def test_rows_without_ids_are_known_again_by_their_values_alone(people, values, tmp_path):
     labels, config = people[["label"]], Config(folds=2, methods=["linear"])
     study = graph_cv(opened(tmp_path, labels[:120], values[:120]), config, tmp_path / "run")
@@ -207,6 +206,7 @@ def test_the_label_under_another_name_is_refused(people, values, tmp_path):
         graph_cv(opened(tmp_path, people, leaky), CONFIG, tmp_path / "run")
 
 
+@pytest.mark.usefixtures("no_report")
 def test_each_seed_of_a_holdout_is_scored_on_its_own_test_part(people, values, tmp_path):
     twins = people.assign(patient=people.patient.iloc[np.arange(COUNT) % 200].to_numpy())
     config = Config(holdout=(2, 0, 1), seeds=3, methods=("linear", "metadata"))

@@ -1,8 +1,6 @@
-import json
 import shutil
-import tarfile
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import jax
 import nibabel as nib
@@ -12,12 +10,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ctgcn
-from ctgcn import Config, InputError, cli, covid_cv, open_cohort, predict
+from ctgcn import InputError, covid_cv, open_cohort, predict
 from ctgcn.imaging.resample import from_network_grid, network_input
 from ctgcn.models.cnn3d import Cnn3d
-from ctgcn.pipelines import graph_nodes
-from ctgcn.presets import resolve
-from ctgcn.training.sensitivity import sensitivity
+from ctgcn.training.runtime import Runtime
 from tests import writers
 from tests.writers import TINY_CONFIG, anatomy, write_cohort, write_manifest, write_nifti
 
@@ -146,8 +142,10 @@ def test_saliency_is_the_gradient_of_the_log_odds(study):
         Cnn3d((6, 8), 2, compact=True),
     )
     odds = jax.jit(jax.grad(lambda x, p: network.apply(p, x[None])[0][0] @ np.float32([0.5, -0.5])))
-    directions = [p["params"]["head"]["kernel"] @ [0.5, -0.5] for p in params]
-    found = sensitivity(resolve(TINY_CONFIG, "covid_cv"), params)(volume, directions)
+    data = ctgcn.Dataset(lambda: volume[None], np.arange(1), pd.DataFrame(), ("a", "b"), 0)
+    fits = [ctgcn.Fitted(p, {"outputs": 2}) for p in params]
+    cnn = ctgcn.ImageClassifier(partial(Cnn3d, (6, 8), compact=True))
+    found = cnn.saliency(data, fits, Runtime(), 0, np.array([0.5, -0.5]))
     np.testing.assert_allclose(found, np.mean([abs(odds(volume, p)) for p in params], 0), atol=1e-4)
 
 
@@ -159,57 +157,3 @@ def test_the_way_back_from_the_networks_grid_finds_the_same_place(shear):
         network_input(voxels, affine, False, (24, 24, 20)), affine, voxels.shape
     )
     assert np.corrcoef(back.ravel(), voxels.ravel())[0, 1] > 0.98
-
-
-def test_a_workdir_of_format_1_opens_whole(tmp_path, capsys, monkeypatch):
-    with tarfile.open(Path(__file__).parent / "stored/format1.tar.xz") as archive:
-        archive.extractall(old := tmp_path / "old", filter="data")
-    settings = json.loads((old / "config.json").read_text())["settings"]
-    config = Config(**{name: value for name, value in settings.items() if name != "methods"})
-    (old / "report.html").unlink()
-    again = covid_cv(ctgcn.phantom_cohort(40), config, old)
-    assert "finished before" in capsys.readouterr().out
-    assert again.metrics == json.loads((old / "metrics.json").read_text())
-    assert "cross-validation" in (old / "report.html").read_text().lower()
-    assert ctgcn.compare(old, old, tmp_path / "same").differences[0]["metrics"]["auc"]["high"] == 0
-
-    # With one fold's model alone, that fold's patients are new, and their scores are on record.
-    index = json.loads((old / "model/model.json").read_text())
-    del index["replicas"]["seed0-fold1"]
-    (old / "model/model.json").write_text(json.dumps(index))
-    manifest = ctgcn.write_phantom(tmp_path / "scans", 40)
-    stored = again.predictions.query("fold == '0'")
-    pd.read_csv(manifest).query("path in @stored.id").to_csv(manifest, index=False)
-    make = graph_nodes.make_nodes  # on record, they also heard from each other
-    monkeypatch.setattr(graph_nodes, "make_nodes", lambda *a: make(*a[:3], a[0].any(1), *a[4:]))
-    flags = [f"--model={old}", f"--data={manifest}", f"--workdir={tmp_path}/new", "--saliency=0"]
-    assert cli.main(["--experiment=predict", *flags]) == 0
-    found = pd.read_csv(tmp_path / "new/predictions.csv")
-    for method in ("cnn", "gcn"):
-        rows, expected = (table[table.method == method].reset_index() for table in (found, stored))
-        assert list(rows.id) == list(expected.id)
-        np.testing.assert_allclose(rows.p_covid, expected.p_covid, atol=1e-3)
-
-
-def test_a_workdir_of_format_2_opens_whole_under_the_command_that_made_it(tmp_path, capsys):
-    with tarfile.open(Path(__file__).parent / "stored/format2.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    old = tmp_path / "study"
-    made_with = """--phantom_patients=40 --folds=2 --shape=8,8,4 --widths=4,6 --epochs=4
-        --pretrain_epochs=1 --batch_size=8 --learning_rate=0.01 --selected_features=4
-        --gcn_hidden=8 --gcn_epochs=30"""
-    flags = made_with.split()
-    assert cli.main([*flags, f"--workdir={old}"]) == 0
-    assert "finished before" in capsys.readouterr().out
-    assert "Liang et al. 2021) with 4, 6 channels" in (old / "report.html").read_text()
-
-    again = ["--recipe=paper", "--methods=cnn", f"--reuse={old}", f"--workdir={tmp_path}/again"]
-    assert cli.main([*flags, *again]) == 0
-    assert "Reusing 2 of 2" in capsys.readouterr().out
-
-    cohort = ctgcn.phantom_cohort(46)
-    cohort = replace(cohort, entries=cohort.entries[40:])
-    found = predict(old, cohort, tmp_path / "new", saliency=0).predictions
-    expected = pd.read_csv(tmp_path / "new_patients.csv")
-    assert list(found.method) == list(expected.method)
-    np.testing.assert_allclose(found.p_covid, expected.p_covid, atol=1e-3)

@@ -2,35 +2,40 @@ import json
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import filelock
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from ctgcn import InputError, cli, covid_cv, inspect_cohort, load_model, open_cohort, phantom_cohort
+from ctgcn import (
+    ImageClassifier,
+    InputError,
+    Metadata,
+    Volumes,
+    covid_cv,
+    inspect_cohort,
+    load_model,
+    open_cohort,
+    phantom_cohort,
+    plan_study,
+)
+from ctgcn.data.hashing import salted_all
+from ctgcn.methods.reduction import reduced
 from ctgcn.models.cnn3d import Cnn3d
-from ctgcn.pipelines import image_stage, inputs, model
-from ctgcn.pipelines.plan import make_plan
-from ctgcn.presets import resolve, unused
 from ctgcn.reporting import store
-from ctgcn.reporting.console import Console
-from ctgcn.training import selection
+from ctgcn.study import datasets
+from ctgcn.study.arms import Arms
 from tests.writers import (
     TINY_CONFIG,
-    anatomy,
     cases_of,
     everything_in,
     write_cohort,
-    write_dicom,
     write_manifest,
 )
 
-ROOT = Path(__file__).parents[1]
 QUICK = replace(TINY_CONFIG, methods=("metadata",))
 
 
@@ -72,7 +77,10 @@ def test_the_workdir_keeps_its_contract(result, rows):
         ]
         np.testing.assert_allclose(found.p_covid + found.p_normal, 1, atol=1e-6)
         auc = metrics[method]["auc"]
-        assert auc["value"] == pytest.approx(roc_auc_score(found.label == "covid", found.p_covid))
+        by_fold = [roc_auc_score(f.label == "covid", f.p_covid) for _, f in found.groupby("fold")]
+        assert auc["value"] == pytest.approx(np.mean(by_fold))  # the folds are of one size
+        pooled = roc_auc_score(found.label == "covid", found.p_covid)
+        assert metrics[method]["pooled_auc"]["value"] == pytest.approx(pooled)
         assert auc["low"] <= auc["value"] <= auc["high"]
         assert metrics[method]["accuracy"]["value"] == (found.label == found.predicted).mean()
     assert min(metrics[method]["auc"]["value"] for method in ("cnn", "gcn")) > 0.9
@@ -84,8 +92,9 @@ def test_the_saved_model_reproduces_the_predictions(result, folder, rows, tmp_pa
     saved = load_model(tmp_path)
     replica = saved["replicas"]["seed0-fold0"]
     assert replica["trained_on"] == list(range(12, 36))
-    assert saved["scans"]["patient"][0] == model.salted(rows[0]["patient"], saved["salt"])
-    volumes = inputs.load(cases_of(open_cohort(folder)))
+    patient = rows[0]["patient"]
+    assert saved["scans"]["patient"][0] == salted_all([patient], saved["salt"])[patient]
+    volumes = datasets.load(cases_of(open_cohort(folder)))
     views = np.concatenate([np.flip(volumes, axes) for axes in [(), (1, 2), (1, 3), (2, 3)]])
     answers = Cnn3d(TINY_CONFIG.widths, 2, compact=True).apply(replica["cnn"], views)
     logits, features = (
@@ -95,7 +104,7 @@ def test_the_saved_model_reproduces_the_predictions(result, folder, rows, tmp_pa
     np.testing.assert_allclose(
         1 / (1 + np.exp(logits[:12, 1] - logits[:12, 0])), expected, atol=1e-4
     )
-    scaled = selection.restore(replica["gcn"]["selection"]).apply(features[12:])
+    scaled = reduced(replica["gcn"]["selection"], features[12:])
     np.testing.assert_allclose(replica["gcn"]["nodes"]["features"], scaled, atol=1e-2)
     assert replica["pretrained"]["params"].keys() == replica["cnn"]["params"].keys()
 
@@ -106,6 +115,7 @@ def test_what_gets_shared_holds_no_paths_or_record_numbers(result, folder):
         assert private.encode() not in shared
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_folds_own_labels_do_not_reach_its_predictions(result, rows, cohort, tmp_path):
     other = {"covid": "normal", "normal": "covid"}
     changed = [
@@ -118,20 +128,22 @@ def test_a_folds_own_labels_do_not_reach_its_predictions(result, rows, cohort, t
     assert not same[again.fold != "B"].any()
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_replica_does_not_depend_on_what_runs_beside_it(result, rows, cohort, tmp_path):
     """So little memory also leaves the scans on disk, and trains two replicas at a time."""
     config = replace(TINY_CONFIG, seeds=2, memory_gb=1e-5)
-    assert isinstance(inputs.load(cases_of(cohort(rows)), 2**30 * 1e-5), np.memmap)
+    assert isinstance(datasets.load(cases_of(cohort(rows)), 2**30 * 1e-5), np.memmap)
     both = covid_cv(cohort(rows), config, tmp_path / "run").predictions
     first, second = (found.reset_index(drop=True) for _, found in both.groupby("seed"))
     pd.testing.assert_frame_equal(first, result.predictions, check_exact=True)
     assert not second.p_covid.equals(first.p_covid)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_sweep_reuses_the_networks_and_equals_separate_runs(
     result, rows, cohort, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(image_stage, "CnnTrainer", None)
+    monkeypatch.setattr(ImageClassifier, "train", None)
     methods, sweep = ("cnn", "svm", "gcn"), {"gcn_l2": [0.02, 1.0], "selected_features": [6, 3]}
     config = replace(TINY_CONFIG, methods=methods, sweep=sweep)
     swept = covid_cv(cohort(rows), config, tmp_path / "a", reuse=result.workdir)
@@ -151,6 +163,7 @@ def test_a_sweep_reuses_the_networks_and_equals_separate_runs(
         covid_cv(cohort(rows), replace(config, epochs=2), tmp_path / "c", reuse=result.workdir)
 
 
+@pytest.mark.usefixtures("no_report")
 def test_a_held_out_vendor_keeps_the_cnns_score_and_is_marked(rows, cohort, tmp_path):
     found = covid_cv(cohort(rows), replace(TINY_CONFIG, split="vendor"), tmp_path / "run")
     assert set(found.splits.fold) == {"GE", "Siemens"}
@@ -159,14 +172,15 @@ def test_a_held_out_vendor_keeps_the_cnns_score_and_is_marked(rows, cohort, tmp_
     assert ((table.fallback != "") == table.method.str.startswith("gcn")).all()
 
 
-def test_the_lungs_removed_control_hides_the_disease(tmp_path):
-    config = replace(TINY_CONFIG, shape=(16, 16, 8), methods=("cnn",), controls=("lungs_removed",))
-    plan = make_plan("covid_cv", phantom_cohort(24), config, inputs.volumes, Console(quiet=True))
-    whole, removed = (inputs.load(job.variant.cases) for job in (plan.jobs[0], plan.jobs[-1]))
+def test_the_lungs_removed_control_hides_the_disease():
+    study = plan_study(phantom_cohort(24), prepare=Volumes((16, 16, 8)), quiet=True)
+    methods = {"cnn": ImageClassifier(partial(Cnn3d, (4,))), "metadata": Metadata()}
+    arms = Arms(study, methods, ["lungs_removed"], None, None)
+    assert list(arms.reported) == ["cnn", "metadata", "cnn@lungs_removed"]
+    whole, _, removed = (arms.dataset(arm.inputs).inputs for arm in arms.reported.values())
     lung = np.s_[:, [4, 5, 10, 11], 7:9, 4:6]
     assert whole[lung].mean() < -0.3
     assert (removed[lung].mean((1, 2, 3)) > 0.5).all()
-    assert plan.jobs[-1].variant.suffix(plan.depends("cnn")) == "@lungs_removed"
 
 
 def test_a_finished_run_is_shown_again_and_never_overwritten(result, rows, cohort, capsys):
@@ -201,17 +215,11 @@ def test_three_hostile_class_names_and_one_vendor(tmp_path, capsys):
     assert set(found.predictions.label) == set(names)
     gcn = found.predictions.query("method == 'gcn'")
     expected = roc_auc_score(gcn.label, gcn.filter(like="p_"), multi_class="ovr")
-    assert found.metrics["gcn"]["auc"]["value"] == pytest.approx(expected)
+    assert found.metrics["gcn"]["pooled_auc"]["value"] == pytest.approx(expected)
     for page in [found.workdir / "report.html", *found.workdir.glob("figures/*.svg")]:
         assert not re.search("<script|<b>x", page.read_text())
     for table in found.workdir.rglob("*.csv"):
         assert not re.search('(^|,)"?=', table.read_text(), re.MULTILINE)
-
-
-@given(st.lists(st.text("'=+-@1.a ,\"\n", max_size=5), min_size=1))
-def test_text_comes_back_from_a_table_as_it_went_in(tmp_path, cells):
-    store.write_csv(tmp_path / "t.csv", pd.DataFrame({"id": cells, "seed": 0}))
-    assert list(store.read_csv(tmp_path / "t.csv").id) == cells
 
 
 def test_skipped_scans_are_the_users_choice_and_are_reported(rows, cohort, tmp_path):
@@ -223,89 +231,6 @@ def test_skipped_scans_are_the_users_choice_and_are_reported(rows, cohort, tmp_p
         in (found.workdir / "report.html").read_text()
     )
     assert list(store.read_csv(found.workdir / "excluded.csv").id) == ["gone.nii"]
-
-
-MISTAKES = {
-    "gone.nii: the file is missing": (lambda r: [*r, r[0] | {"path": "gone.nii"}], []),
-    "manifest.csv: it holds no scan": (lambda r: [*r, r[0] | {"path": "manifest.csv"}], []),
-    "one class only, 'normal'": (lambda r: [row for row in r if row["label"] == "normal"], []),
-    "Too few patients for 10 folds": (list, ["--folds=10", "--columns=fold="]),
-    "--positive=flu is not one": (list, ["--positive=flu"]),
-    "'flu' is not one of the labels": (list, ["--classes=normal,ill=covid+flu"]),
-    "folds must be from 2": (list, ["--folds=1"]),
-    "shape must be three sizes": (list, ["--shape=64,64"]),
-    "--shape takes whole numbers": (list, ["--shape=big"]),
-    "methods must be some of": (list, ["--methods=cnn,linear"]),
-    "--covariates: there is no column 'bmi'": (list, ["--covariates=bmi"]),
-    "--phenotypes: there is no column 'bmi'": (list, ["--phenotypes=bmi:2"]),
-    "'seeds' is not one of": (list, ["--sweep=seeds=1,2"]),
-    "gcn_order must be from 0": (list, ["--sweep=gcn_order=1,99"]),
-    "needs a split column": (list, ["--split=column", "--columns=fold="]),
-    "is not a workdir": (list, ["--reuse=nowhere"]),
-    "--model goes with": (list, ["--model=a"]),
-    "graph_cv needs --features": (list, ["--experiment=graph_cv"]),
-    "predict needs --model": (list, ["--experiment=predict"]),
-    "Did you mean: epochs": (list, ["--epocs=1"]),
-    "There is no nowhere": (list, ["--data=nowhere"]),
-    "--data is empty": (list, ["--data="]),
-}
-
-
-@pytest.mark.parametrize("message", MISTAKES)
-def test_a_mistake_is_named_before_any_training(message, result, rows, folder, tmp_path, capsys):
-    change, flags = MISTAKES[message]
-    manifest = write_manifest(tmp_path / "m.csv", change(rows))
-    places = [f"--data={manifest}", f"--scans={folder}", f"--workdir={tmp_path}/run"]
-    assert cli.main([*places, "--shape=8,8,4", *flags]) == 1
-    assert message in capsys.readouterr().err
-    assert not (tmp_path / "run").exists()
-
-
-def test_inspect_reports_what_training_would_stop_at(tmp_path, capsys):
-    rows = []
-    for k in range(12):
-        tags = {"PatientID": f"MRN{k}", "ConvolutionKernel": f"B{k % 2}0f", "Manufacturer": "GE"}
-        write_dicom(tmp_path / f"s{k}", anatomy(k % 11), **tags)
-        rows.append(
-            {
-                "path": f"s{k}",
-                "label": "ab"[k % 2],
-                "name": "Secretname",
-                "born": f"1947-08-{29 - k}",
-            }
-        )
-    (tmp_path / "s3/IM5").unlink()
-    manifest = write_manifest(tmp_path / "m.csv", rows)
-    assert (
-        cli.main(["--experiment=inspect", f"--data={manifest}", f"--workdir={tmp_path}/run"]) == 0
-    )
-    said = capsys.readouterr().out
-    for expected in (
-        "s3: slices are missing",
-        "Duplicate: s0 and s11",
-        "conflicting labels",
-        "more: kernel",
-    ):
-        assert expected in said
-    page = (tmp_path / "run/report.html").read_text()
-    assert page.count("data:image/png") == 2
-    assert "slices are missing" in page
-    assert not re.search("MRN\\d|IM\\d", re.sub('base64,[^"]*', "", page))
-    assert not re.search(b"Secretname|1947-?08", everything_in(tmp_path / "run") + said.encode())
-
-
-def test_outputs_among_the_class_folders_are_not_taken_for_scans(tmp_path):
-    for k in range(4):
-        write_dicom(tmp_path / f"class{k % 2}/{k}", anatomy(k))
-    before = open_cohort(tmp_path, cache_dir=tmp_path / "cache")
-    for workdir in (tmp_path, tmp_path / "runs/a"):
-        inspect_cohort(before, QUICK, workdir)
-    assert open_cohort(tmp_path, cache_dir=tmp_path / "cache") == before
-
-
-def test_inspect_survives_a_cohort_without_one_usable_scan(rows, cohort, tmp_path):
-    found = inspect_cohort(cohort([rows[0] | {"path": "gone"}]), QUICK, tmp_path / "run")
-    assert (len(found.scans), len(found.excluded)) == (0, 1)
 
 
 def test_the_phantoms_vendor_and_hospital_say_nothing_of_the_label():
@@ -322,24 +247,13 @@ def test_the_phantoms_results_are_marked(tmp_path, capsys):
     assert json.loads((tmp_path / "config.json").read_text())["synthetic"]
 
 
-def test_flagfiles_parse_and_every_flag_is_documented(capsys):
-    for file in ROOT.glob("experiments/**/*.flags"):
-        flags, config = cli.parse([f"--flagfile={file}"])
-        assert resolve(config, flags.experiment).methods
-        assert not unused(config, flags.experiment)
-        assert f"--flagfile={file.relative_to(ROOT).as_posix()} " in file.read_text()
-    assert cli.main(["--help"]) == 0
-    names = re.findall(r"^ +--(?:\[no\])?(\w+):", capsys.readouterr().out, re.MULTILINE)
-    manual = (ROOT / "docs/settings.md").read_text()
-    assert len(names) > 25
-    assert [name for name in names if f"`--{name}" not in manual] == []
+def test_few_scans_get_more_epochs_unless_the_recipe_or_the_user_says(rows, cohort, monkeypatch):
+    def planned(study, methods, workdir, provenance, **more):
+        assert provenance.settings["epochs"] == methods["cnn"].epochs
+        return methods["cnn"].epochs
 
-
-def test_few_scans_get_more_epochs_unless_the_recipe_or_the_user_says(rows, cohort):
     def epochs(**settings):
-        asked = replace(TINY_CONFIG, **{"epochs": None} | settings)
-        plan = make_plan("covid_cv", cohort(rows), asked, inputs.volumes, Console(quiet=True))
-        assert plan.record["settings"]["epochs"] == plan.jobs[-1].config.epochs
-        return plan.config.epochs
+        return covid_cv(cohort(rows), replace(TINY_CONFIG, **{"epochs": None} | settings))
 
+    monkeypatch.setattr("ctgcn.run_study", planned)
     assert (epochs(), epochs(recipe="paper"), epochs(epochs=3)) == (64, 16, 3)

@@ -7,14 +7,12 @@ import pytest
 from PIL import Image
 from safetensors.numpy import save_file
 from scipy import ndimage
+from scipy.special import softmax
 
 import ctgcn
 from ctgcn import Config, InputError, open_cohort
-from ctgcn.data.cohorts.images import as_images
-from ctgcn.pipelines import blurring, inputs
-from ctgcn.pipelines.plan import make_plan
-from ctgcn.reporting.console import Console
-from ctgcn.training import cnn
+from ctgcn.methods.blurred_copies import undo_pull, with_copies
+from ctgcn.study.arms import Arms
 from tests import writers
 
 CONFIG = Config(backbone="light2", shape=(16, 16), folds=2, epochs=12, batch_size=8, gcn_epochs=40)
@@ -38,17 +36,20 @@ def folder(tmp_path_factory):
 
 
 def test_only_training_images_of_the_smallest_class_are_blurred(folder):
-    cohort = as_images(open_cohort(folder), None)
-    plan = make_plan("xray_cv", cohort, CONFIG, inputs.images, Console(True))
-    copied, count = blurring.rows(plan.jobs), len(plan.cases.table)
-    images = inputs.load(plan.cases, more=blurring.copies(plan.cases, copied), added=len(copied))
-    for job in plan.jobs:
-        used = blurring.target(job, copied)[count:] >= 0
-        assert list(copied[used]) == list(np.flatnonzero(job.target == 0).repeat(4))
+    study = ctgcn.plan_study(open_cohort(folder), prepare=ctgcn.Images((16, 16)), folds=2)
+    arms = Arms(study, {"metadata": ctgcn.Metadata()}, (), None, None)
+    data, folds = with_copies(arms.dataset(study.inputs), plain := arms.reported["metadata"].folds)
+    images, count = data.inputs, len(study.labels)
+    copied = np.flatnonzero(study.labels == 0).repeat(4)
+    for fold, original in zip(folds, plain, strict=True):
+        assert list(fold.target[:count]) == list(original.target)
+        used = fold.target[count:] >= 0
+        assert list(copied[used]) == list(np.flatnonzero(original.target == 0).repeat(4))
     # Scores that are calibrated on the training images, but for odds three times too high.
-    share = (job.target == 0).sum() / (job.target >= 0).sum()
+    share = (original.target == 0).sum() / original.training.sum()
     pulled = np.tile([3 * share, 1 - share], (count, 1)) / (1 + 2 * share)
-    np.testing.assert_allclose(blurring.corrected(pulled, job)[0][:, 0], share, atol=0.01)
+    undone = softmax(np.log(pulled) + undo_pull(pulled, original), 1)
+    np.testing.assert_allclose(undone[:, 0], share, atol=0.01)
     gaps = np.abs(images[count:, None] - images[None, :count]).astype("f").mean((2, 3, 4))
     assert list(gaps[::4].argmin(1)) == list(copied[::4])  # the lightest blur, at least
     assert gaps.min() > 0
@@ -56,7 +57,7 @@ def test_only_training_images_of_the_smallest_class_are_blurred(folder):
 
 def test_radiographs_are_never_turned_upside_down():
     ramp = np.indices((32, 16, 3)).sum(0)[None].repeat(50, 0).astype("f")
-    moved = np.asarray(cnn.augment(jax.random.PRNGKey(0), ramp, flat=True))
+    moved = np.asarray(ctgcn.Augmentation(is_2d=True)(jax.random.PRNGKey(0), ramp))
     assert (np.diff(moved, axis=1) >= 0).all()
     assert (np.diff(moved, axis=3) == 1).all()
     assert 10 < (moved[:, 0, 0, 0] > moved[:, 0, -1, 0]).sum() < 40
@@ -118,6 +119,7 @@ def test_what_cannot_be_had_stops_the_study(change, message, folder, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.usefixtures("no_report")
 def test_two_phantom_radiographs_that_look_alike_are_not_copies(tmp_path):
     cohort = ctgcn.phantom_cohort()
     cohort = replace(cohort, entries=tuple(cohort.entries[n] for n in (0, 1, 2, 3, 184, 337)))
