@@ -27,8 +27,16 @@ def _noting_interrupts() -> Iterator[list[int]]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def _unless_late_write(problem: "sys.UnraisableHookArgs") -> None:
+    """When one write of a checkpoint fails, as on a full disk, the others end after Orbax has."""
+    if str(problem.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(problem)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
+    if sys.unraisablehook is sys.__unraisablehook__:
+        sys.unraisablehook = _unless_late_write
     with _noting_interrupts() as noted:
         try:
             from ctgcn.cli.commands import run  # here, so that Ctrl-C is caught from the start

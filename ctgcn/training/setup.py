@@ -8,14 +8,14 @@ COMPILED_BYTES = 2**31
 
 
 def _is_set(name: str) -> bool:
-    if "jax" in sys.modules:
+    if sys.modules.get("jax"):
         return sys.modules["jax"].config.values[name] not in (None, -1)
     return name.upper() in os.environ
 
 
 def _set(name: str, value: object) -> None:
     """Without loading JAX, so that a mistake in the input is answered without waiting for it."""
-    if "jax" in sys.modules:
+    if sys.modules.get("jax"):
         sys.modules["jax"].config.update(name, value)
     else:
         os.environ[name.upper()] = str(value)

@@ -226,15 +226,15 @@ def test_skipped_scans_are_the_users_choice_and_are_reported(rows, cohort, tmp_p
     broken = [*rows, rows[0] | {"path": "gone.nii"}]
     found = covid_cv(cohort(broken, skip_unreadable=True), QUICK, tmp_path / "run")
     assert len(found.predictions) == len(rows)
-    assert (
-        "<td>37</td><td>normal</td><td>the file is missing"
-        in (found.workdir / "report.html").read_text()
-    )
+    assert "the file is missing: scan 37 (normal)" in (found.workdir / "report.html").read_text()
     assert list(store.read_csv(found.workdir / "excluded.csv").id) == ["gone.nii"]
 
 
 def test_the_phantoms_vendor_and_hospital_say_nothing_of_the_label():
-    table = pd.DataFrame(map(vars, phantom_cohort(30_000).entries))
+    table = pd.DataFrame(
+        {name: getattr(entry, name) for name in ("label", "vendor", "hospital")}
+        for entry in phantom_cohort(30_000).entries
+    )
     shares = (table.label == "covid").groupby([table.vendor, table.hospital]).mean()
     assert len(shares) == 6 * 5
     np.testing.assert_allclose(shares, 0.5, atol=0.06)

@@ -59,7 +59,7 @@ def test_a_rare_class_is_found_and_shuffled_labels_are_not(result):
     for method in ("linear", "logistic", "mlp", "parisot", "gcn", "gcn_inductive"):
         assert result.metrics[method]["auc"]["value"] > 0.8
         chance = result.metrics[f"{method}@shuffled_labels"]["auc"]
-        assert chance["low"] < 0.5 < chance["high"]
+        assert chance["low"] <= 0.5 <= chance["high"]  # a fold of equal scores has exactly 0.5
     gcn = result.metrics["gcn"]
     assert min(gcn["sensitivity"]["value"], gcn["specificity"]["value"]) > 0.75
     assert not result.analysis["warnings"]
