@@ -1,6 +1,5 @@
 """What a method is: a frozen value that fits many folds at once, predicts, and describes itself."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from ctgcn.training.identity import identity
 
 if TYPE_CHECKING:
     from ctgcn.imaging.inputs import Inputs
@@ -51,8 +52,12 @@ class Dataset:
         return self.load()
 
     @cached_property
+    def inputs_hash(self) -> str:
+        return identity(self.inputs)
+
+    @cached_property
     def columns_hash(self) -> str:
-        return hashlib.sha256(self.columns.to_json().encode()).hexdigest()
+        return identity(ascii(self.columns.to_dict("list")))
 
 
 class Predictions(NamedTuple):

@@ -1,9 +1,8 @@
 """The one loop over all methods and folds: it shares equal fits, batches, saves and resumes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -80,10 +79,6 @@ class Runner:
         self.outputs: dict[str, Outputs] = {}
         self._states: dict[str, Fitted] = {}  # of first steps that are too cheap to store
 
-    @cached_property
-    def _inputs_hash(self) -> str:
-        return identity(self.data.inputs)
-
     def jobs(self, step: Any, folds: Sequence[Fold]) -> list[Any]:
         """A job for each fold; None for each, if there is no step."""
         if step is None:
@@ -93,7 +88,7 @@ class Runner:
         for fold, (on, first) in zip(folds, needs, strict=True):
             read = [
                 code,
-                self._inputs_hash,
+                self.data.inputs_hash,
                 len(self.data.classes),
                 step.depends_on(self.data, fold),
             ]
@@ -177,11 +172,10 @@ class Runner:
 
 def model_folders(kept: Mapping[str, Sequence[Job]]) -> dict[str, str]:
     """For each job that the model keeps, its folder there. `kept` has each method's, by fold."""
-    found: dict[str, str] = {}
+    found, taken = dict[str, str](), Counter[str]()
     for job in (job for jobs in kept.values() for last in jobs for job in last.with_needs()):
         if job.step.checkpoint and job.name not in found:
             fold = f"seed{job.fold.seed}-fold{job.fold.number}/" * job.step.per_fold
-            names = (fold + job.step.checkpoint + f"-{n}" * (n > 1) for n in range(1, 10**6))
-            taken = set(found.values())
-            found[job.name] = next(name for name in names if name not in taken)
+            taken[place := fold + job.step.checkpoint] += 1
+            found[job.name] = place + f"-{taken[place]}" * (taken[place] > 1)
     return found

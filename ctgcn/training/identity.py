@@ -182,7 +182,8 @@ def _hash(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
         parts = [_hash(item, seen) for item in value]
     elif hasattr(type(value), "__array__") and "key" not in str(getattr(value, "dtype", "")):
         array = np.asarray(value)
-        content = repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
+        plain = np.array(repr(array.tolist())) if array.dtype.hasobject else array
+        content = np.ascontiguousarray(plain).reshape(-1).view(np.uint8).data  # not a copy
         parts = [str(array.dtype), str(array.shape), hashlib.sha256(content).hexdigest()]
     else:
         parts = [_hash(part, seen) for part in _parts(value)]
