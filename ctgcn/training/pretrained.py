@@ -1,4 +1,4 @@
-"""Pretrained weights for a backbone, from the Hugging Face hub or a safetensors file."""
+"""Pretrained weights for a 2D network, from the Hugging Face hub or a safetensors file."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,31 +7,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import jax
+import numpy as np
+from flax import linen as nn
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from ctgcn.data.hub import download
 from ctgcn.errors import InputError
 from ctgcn.models.backbones import architecture
 from ctgcn.models.backbones.weights import from_torch
+from ctgcn.models.encoders import ENCODERS
 
-HUB_FILE = "model.safetensors"
 OWN_FILE = (
     "name a .safetensors file of timm's or torchvision's model, as written by "
     "safetensors.torch.save_file(model.state_dict(), path)"
 )
-
-
-def _download(repository: str) -> Path:
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, HUB_FILE))
-    # The client's errors share no base class, and those of its HTTP library vary by version.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(
-            f"Cannot get {HUB_FILE} of {repository!r} from the Hugging Face hub: {cause}\n"
-            f"Check the name and the connection, or {OWN_FILE}."
-        ) from error
 
 
 def weights_file(name: str, source: str) -> Path:
@@ -39,7 +30,7 @@ def weights_file(name: str, source: str) -> Path:
     chosen = architecture(name)
     if source == "imagenet":
         if chosen.hub:
-            return _download(chosen.hub)
+            return download(chosen.hub)
         if chosen.colours:
             raise InputError(f"{name} has no default weights on the hub. Instead, {OWN_FILE}.")
         raise InputError(f"{name} has no ImageNet weights. Train it from a random start.")
@@ -52,7 +43,24 @@ def weights_file(name: str, source: str) -> Path:
         or path.exists()
     ):
         raise InputError(f"There is no weights file {source}. Check the path, and {OWN_FILE}.")
-    return _download(source)
+    return download(source)
+
+
+def load_encoder(name: str, source: str | None = None) -> tuple[nn.Module, dict[str, Any]]:
+    """An encoder and its pretrained variables, ready for `ctgcn.models.encoders.encode`.
+
+    Args:
+        name: "dinov2_small", "dinov2_base" or "resnet18_2d".
+        source: a hub repository or a .safetensors file, in place of the published weights.
+
+    Raises:
+        WeightsUnavailable: if the weights are neither in the cache nor to be had from the hub.
+    """
+    if name not in ENCODERS:
+        raise InputError(f"There is no encoder {name!r}. Choose from {', '.join(ENCODERS)}.")
+    network, published = ENCODERS[name]
+    shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, 14, 14), np.float32))
+    return network, jax.device_put(load_pretrained(name, source or published, shapes))
 
 
 def load_pretrained(name: str, source: str, variables: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,7 +81,8 @@ def load_pretrained(name: str, source: str, variables: Mapping[str, Any]) -> dic
     except InputError as error:
         raise InputError(
             f"The weights in {source} do not fit {name}:{error}\n"
-            f"Choose the backbone that they were made for, or {OWN_FILE} (timm's for mobilenet_v2)."
+            f"Choose the backbone that they were made for, or {OWN_FILE} "
+            "(timm's for mobilenet_v2, transformers' for DINOv2)."
         ) from None
 
 

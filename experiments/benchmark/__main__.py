@@ -18,6 +18,7 @@ import torch
 
 from ctgcn.config import CHOICES, LIGHT_BACKBONES
 from ctgcn.models.backbones import BACKBONES
+from ctgcn.models.encoders import ENCODERS
 from experiments.benchmark.timing import KEEP_MEMORY, ROOT, Contender, race
 
 CORES, GPU = joblib.cpu_count(), torch.cuda.is_available()
@@ -221,7 +222,8 @@ def main() -> None:
     parser.add_argument("--shape", default="32,32,16", help="for pipeline")
     parser.add_argument("--seeds", default=10 if GPU else 1, type=int, help="for pipeline")
     parser.add_argument("--radiographs", type=Path, help="for xray: a cohort")
-    parser.add_argument("--backbones", nargs="+", choices=BACKBONES, default=list(BACKBONES))
+    backbones = [name for name in BACKBONES if name not in ENCODERS]  # see encoders.py for those
+    parser.add_argument("--backbones", nargs="+", choices=backbones, default=backbones)
     parser.add_argument("--side", default=0, type=int, help="for backbones: in place of the usual")
     options = parser.parse_args()
     jobs, full = options.only or JOBS[options.suite], options.suite == "full"

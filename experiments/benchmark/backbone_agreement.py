@@ -13,6 +13,7 @@ from PIL import Image
 from ctgcn.errors import InputError
 from ctgcn.models.backbones import BACKBONES, Backbone
 from ctgcn.models.conv import fast_convolutions
+from ctgcn.models.encoders import ENCODERS
 from ctgcn.training.pretrained import load_pretrained
 
 TOLERANCE = 1e-3
@@ -35,7 +36,7 @@ def logit_error(name: str, files: Sequence[Path]) -> float:
 
 
 def main() -> None:
-    on_hub = [name for name, chosen in BACKBONES.items() if chosen.hub]
+    on_hub = [name for name, chosen in BACKBONES.items() if chosen.hub and name not in ENCODERS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="+", type=Path)
     parser.add_argument("--backbones", nargs="+", choices=on_hub, default=on_hub)

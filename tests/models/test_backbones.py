@@ -167,14 +167,9 @@ def test_a_file_that_does_not_fit_is_refused(light, tmp_path, name, tensor, mess
         load_pretrained("light2", str(file), given)
 
 
-def test_weights_that_cannot_be_had_are_an_error(light, tmp_path, monkeypatch):
-    def unreachable(*_):
-        raise ConnectionError("no route")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+def test_weights_that_cannot_be_had_are_an_error(light, tmp_path):
     (tmp_path / "cut.safetensors").write_bytes(b"\x40" + bytes(20))
     for name, source, message in [
-        ("vgg19", "imagenet", "timm/vgg19.tv_in1k.*no route"),
         ("googlenet", "imagenet", "no default weights"),
         ("light2", "imagenet", "no ImageNet weights"),
         ("light2", "absent.safetensors", "no weights file"),
@@ -186,6 +181,6 @@ def test_weights_that_cannot_be_had_are_an_error(light, tmp_path, monkeypatch):
 
 
 def test_a_repository_is_asked_for_by_name(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *parts: "/".join(parts))
-    assert weights_file("resnet50", "imagenet").parent.as_posix() == "timm/resnet50.tv_in1k"
-    assert weights_file("resnet50", "our/own.v2").as_posix() == "our/own.v2/model.safetensors"
+    monkeypatch.setattr("ctgcn.training.pretrained.download", str.upper)
+    assert weights_file("resnet50", "imagenet") == "TIMM/RESNET50.TV_IN1K"
+    assert weights_file("resnet50", "our/own.v2") == "OUR/OWN.V2"

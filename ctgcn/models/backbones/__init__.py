@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 from jaxtyping import Array, ArrayLike, Float
 
 from ctgcn.errors import InputError
 from ctgcn.models.backbones import densenet, googlenet, inception, light, mobilenet, resnet, vgg
 from ctgcn.models.backbones.layers import Layers
+from ctgcn.models.encoders import ENCODERS, Dinov2
+from ctgcn.models.encoders.images import IMAGENET, Colours, standardised
 
-# The mean and the standard deviation of red, green and blue.
-Colours = tuple[tuple[float, ...], tuple[float, ...]]
-IMAGENET: Colours = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CENTRED: Colours = ((0.5,) * 3, (0.5,) * 3)
 
 
@@ -24,10 +22,19 @@ class Architecture(NamedTuple):
 
     trunk: Callable[[Layers, Array], Array]  # from images to features
     min_side: int  # of the images that it takes, in pixels
-    hub: str | None = None  # the repository of its ImageNet weights
+    hub: str | None = None  # the repository of its pretrained weights
     size: tuple[int, int] = (224, 224)  # the usual height and width
-    colours: Colours | None = IMAGENET  # None: not an ImageNet network
+    colours: Colours | None = IMAGENET  # None: the trunk takes images from 0 to 1
     epsilon: float = 1e-5  # of its batch normalisation
+
+
+def _encoder(kind: str, layers: Layers, x: Array) -> Array:
+    """An encoder as a trunk. Its variables lie beside the head's, under their own names."""
+    encoder = ENCODERS[kind].network.copy()  # a copy made here belongs to the calling module
+    nn.share_scope(cast(nn.Module, encoder.parent), encoder)
+    pooled, patches = encoder(x, layers.train)
+    # DINOv2's own classifier reads both the class token and the patches' mean.
+    return jnp.hstack([pooled, patches.mean((1, 2))]) if isinstance(encoder, Dinov2) else pooled
 
 
 BACKBONES = {
@@ -44,6 +51,10 @@ BACKBONES = {
     "inception_v3": Architecture(
         inception.inception_v3, 75, "timm/inception_v3.tv_in1k", (299, 299), CENTRED, 1e-3
     ),
+    **{
+        kind: Architecture(partial(_encoder, kind), 1, hub, colours=None)
+        for kind, (_, hub) in ENCODERS.items()
+    },
 }
 
 
@@ -57,7 +68,7 @@ def architecture(name: str) -> Architecture:
 class Backbone(nn.Module):
     """A 2D network and a linear head, for grey or RGB images with values from 0 to 1.
 
-    The ImageNet networks first standardise the colours as their published weights expect.
+    The pretrained networks first standardise the colours as their published weights expect.
 
     Args:
         kind: a name in `BACKBONES`, such as "light2" or "resnet50".
@@ -91,7 +102,6 @@ class Backbone(nn.Module):
                 f"{height}x{width}. Choose a larger size or another backbone."
             )
         if chosen.colours:
-            mean, deviation = np.array(chosen.colours, images.dtype).reshape(2, 1, 1, 1, 3)
-            images = (images - mean) / deviation  # which also repeats a single channel
+            images = standardised(images, chosen.colours)
         features = chosen.trunk(Layers(train, chosen.epsilon), images)
         return nn.Dense(self.outputs, name="head")(features), features
