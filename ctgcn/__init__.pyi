@@ -39,6 +39,7 @@ from .models.chebyshev import ChebyshevGcn as ChebyshevGcn
 from .models.cnn3d import Cnn3d as Cnn3d
 from .models.conv import Conv as Conv
 from .models.conv import fast_convolutions as fast_convolutions
+from .models.encoders import encode as encode
 from .models.residual3d import PeNet as PeNet
 from .models.residual3d import ResNet18 as ResNet18
 from .recipes.commands import copd_cv as copd_cv
@@ -66,6 +67,7 @@ from .training.augmentation import Augmentation as Augmentation
 from .training.augmentation import Mirrors as Mirrors
 from .training.fitting import fit_many as fit_many
 from .training.pretrained import TorchWeights as TorchWeights
+from .training.pretrained import load_encoder as load_encoder
 from .training.regions import FocalLoss as FocalLoss
 from .training.setup import configure_jax as configure_jax
 

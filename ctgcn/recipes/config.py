@@ -32,6 +32,7 @@ VOLUME_BACKBONES = ("compact3d", "cnn3d", "resnet18", "penet")
 LIGHT_BACKBONES = ("light2", "light4")
 IMAGENET_BACKBONES = (
     *("resnet50", "googlenet", "vgg16", "vgg19", "densenet121", "mobilenet_v2", "inception_v3"),
+    *("resnet18_2d", "dinov2_small", "dinov2_base"),
 )
 BACKBONES = (*VOLUME_BACKBONES, *LIGHT_BACKBONES, *IMAGENET_BACKBONES)
 EDGE_TERMS = ("features", "scores", "constant", "phenotypes", "labels", "clusters")

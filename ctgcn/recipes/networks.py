@@ -27,6 +27,9 @@ def require_fitting(config: Config, dimensions: int) -> None:
 
 def with_2d_defaults(config: Config) -> Config:
     """ImageNet's networks start from its weights, and are then tuned gently or not at all."""
+    if config.backbone.startswith("dinov2") and config.weights != "random":
+        hub = f"facebook/{config.backbone.replace('_', '-')}"  # a transformer is easily upset
+        config = config.with_defaults({"weights": hub, "learning_rate": 1e-5})
     known = config.backbone in IMAGENET_BACKBONES
     config = config.with_defaults({"weights": "imagenet" if known else "random"})
     fresh, side = config.weights == "random", 299 if config.backbone == "inception_v3" else 224

@@ -47,7 +47,7 @@ def weights_file(name: str, source: str) -> Path:
 
 
 def load_encoder(name: str, source: str | None = None) -> tuple[nn.Module, dict[str, Any]]:
-    """An encoder and its pretrained variables, ready for `ctgcn.models.encoders.encode`.
+    """An encoder and its pretrained variables, ready for `encode`.
 
     Args:
         name: "dinov2_small", "dinov2_base" or "resnet18_2d".
