@@ -8,6 +8,7 @@ and the node numbers train and test.
 
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,43 +16,49 @@ import numpy as np
 import optax
 from jax import Array
 
+import ctgcn
 from ctgcn.graphs.blocks import stack_clusters
-from ctgcn.graphs.laplacian import scaled_laplacian
-from ctgcn.models.chebyshev import ChebyshevGcn
-from ctgcn.training import devices, loop, noise
-from ctgcn.training.replicas import Batched
+from ctgcn.models.dropout import factors
 
 ORDER, HIDDEN, EPOCHS, RATE, DROPOUT, L2, SEEDS = 2, 16, 200, 0.01, 0.5, 5e-4, 10
+NETWORK = ctgcn.ChebyshevGcn(HIDDEN, 7, ORDER)
 
 
-def accuracy(cora: Mapping[str, Array], key: Array) -> Array:
-    x, label, train, test = (cora[name] for name in ("features", "labels", "train", "test"))
-    x, node = x / x.sum(1, keepdims=True), jnp.arange(len(x))
-    edges = jnp.zeros((len(x), len(x))).at[tuple(cora["edges"].T)].set(1)
+def read(path: str) -> dict[str, np.ndarray]:
+    cora = dict(np.load(path))
+    x, edges = cora["features"], np.zeros((len(cora["labels"]),) * 2, np.float32)
+    edges[tuple(cora["edges"].T)] = 1
+    return cora | {"features": x / x.sum(1, keepdims=True), "edges": np.maximum(edges, edges.T)}
+
+
+def logits(variables: Any, cora: Mapping[str, Any], keep: Any = None) -> Array:
+    x, edges = cora["features"], cora["edges"]
+    layout = stack_clusters(np.zeros(len(x)), symmetric=True)
     # A component of two nodes makes lambda_max exactly 2.
-    layout, everyone = stack_clusters(np.zeros(len(x))), jnp.ones(len(x), bool)
-    graph = scaled_laplacian(layout, [jnp.maximum(edges, edges.T)[None]], everyone, exact=False)
-    network, salts = ChebyshevGcn(HIDDEN, 7, ORDER), jax.random.bits(key, (EPOCHS, 2))
+    graph = ctgcn.scaled_laplacian(layout, [edges[None]], jnp.ones(len(x), bool), exact=False)
+    return jnp.asarray(NETWORK.apply(variables, graph, x, keep))
 
-    def loss(params: loop.Params, epoch: Array) -> tuple[Array, dict[str, Array]]:
-        first, second = salts[epoch]
-        keep = (
-            noise.dropout(first, node, x.shape[1], DROPOUT),
-            noise.dropout(second, node, HIDDEN, DROPOUT),
-        )
-        logits = jnp.asarray(network.apply(params, graph, x, keep))
-        each = optax.softmax_cross_entropy_with_integer_labels(logits[train], label[train])
-        return each.mean() + L2 / 2 * (params["params"]["first"] ** 2).sum(), {}
 
-    start = loop.start(network.init(jax.random.fold_in(key, 1), graph, x), EPOCHS)
-    params = loop.train(loss, lambda _: RATE, start, (0, EPOCHS)).params
-    return (jnp.asarray(network.apply(params, graph, x)).argmax(1) == label)[test].mean()
+def loss(variables: Any, cora: Mapping[str, Array], key: Array) -> Array:
+    (count, width), (first, second) = cora["features"].shape, jax.random.bits(key, (2,))
+    node, train = jnp.arange(count), cora["train"]
+    keep = factors(first, node, width, DROPOUT), factors(second, node, HIDDEN, DROPOUT)
+    found = logits(variables, cora, keep)[train]
+    each = optax.softmax_cross_entropy_with_integer_labels(found, cora["labels"][train])
+    return each.mean() + L2 / 2 * (variables["params"]["first"] ** 2).sum()
+
+
+def accuracies(cora: Mapping[str, np.ndarray]) -> np.ndarray:
+    row = cora["features"][:1]
+    starts = [NETWORK.init(jax.random.key(seed), lambda x: x, row) for seed in range(SEEDS)]
+    fits = ctgcn.fit_many(loss, starts, [cora] * SEEDS, optax.adam(RATE), EPOCHS)
+    predicted = np.array([jax.jit(logits)(variables, cora).argmax(1) for variables, _ in fits])
+    return (predicted == cora["labels"])[:, cora["test"]].mean(1)
 
 
 if __name__ == "__main__":
-    devices.start()
-    run = Batched(accuracy, dict(np.load(sys.argv[1])), SEEDS)
-    found = np.array(list(run(map(jax.random.PRNGKey, range(SEEDS)))))
+    ctgcn.configure_jax()
+    found = accuracies(read(sys.argv[1]))
     print(
         f"Test accuracy over {SEEDS} seeds: {found.mean():.1%}, deviation {found.std(ddof=1):.1%}"
     )

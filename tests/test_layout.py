@@ -5,8 +5,8 @@ import ctgcn
 
 PACKAGE = Path(ctgcn.__file__).parent
 LAYERS = [
-    *("cli", "pipelines", "reporting", "evaluation", "training", "models"),
-    *("graphs", "imaging", "data", "presets", "config", "errors"),
+    *("cli", "recipes", "study", "reporting", "methods", "evaluation", "training", "models"),
+    *("graphs", "imaging", "data", "spelling", "errors"),
 ]
 
 
@@ -27,5 +27,17 @@ def test_imports_point_down_and_never_at_a_peer():
             assert top != "ctgcn" or not rest or LAYERS.index(rest[0]) >= layer, file
 
 
+def test_the_public_names_do_not_let_a_lower_layer_reach_up():
+    for file in PACKAGE.rglob("*.py"):
+        if file.relative_to(PACKAGE).parts[0] in ("cli", "recipes"):
+            continue
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module == "ctgcn":
+                assert [alias.name for alias in node.names] == ["__version__"], file
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "ctgcn":
+                assert node.attr.startswith("__"), file
+
+
 def test_every_public_name_loads():
-    assert all(getattr(ctgcn, name).__name__ == name for name in ctgcn.__all__)
+    assert {"cross_validate", "covid_cv", "fit_many"} <= set(ctgcn.__all__)
+    assert [getattr(ctgcn, name).__name__ for name in ctgcn.__all__] == list(ctgcn.__all__)

@@ -140,8 +140,10 @@ class PopulationGraph:
 
     def __call__(self, nodes: Nodes) -> Float[Array, "nodes nodes"]:
         layout = stack_clusters(np.zeros(len(nodes.labels)))
-        weights = self.edges(layout, nodes)[0](nodes.labels)[0][0]
+        together = jnp.ones((len(nodes.labels),) * 2, bool)
         for name in self.clusters:
             cluster = jnp.nan_to_num(nodes.columns[name], nan=-1)
-            weights *= cluster[:, None] == cluster[None]
-        return weights
+            together &= cluster[:, None] == cluster[None]
+        apart = distances(layout, layout.arrange(nodes.features), layout.arrange(nodes.scores))
+        sigma = _mean_distances(apart, [links(layout, nodes.labels >= 0)[0] & together[None]])
+        return self.edges(layout, nodes, sigma)[0](nodes.labels)[0][0] * together

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import keystr
 
 from ctgcn.errors import InputError
 
@@ -31,7 +32,7 @@ def checksum(tree: Any) -> str:
     """Of the arrays' names and values. Orbax's own checksums do not cover the values."""
     found = hashlib.sha256()
     for path, leaf in jax.tree.leaves_with_path(tree):
-        found.update(jax.tree_util.keystr(path).encode())
+        found.update(keystr(path).encode())
         found.update(np.ascontiguousarray(leaf).view(np.uint8).data)
     return found.hexdigest()
 
@@ -41,9 +42,21 @@ def save(folder: Path, tree: Any) -> None:
     for remnant in folder.parent.glob(f"{folder.name}.orbax*"):
         shutil.rmtree(remnant)
     tree = jax.tree.map(np.asarray, tree)
+    notes: dict[str, Any] = {"sha256": checksum(tree), "empty": {}}
+
+    def storable(path: Any, leaf: np.ndarray) -> np.ndarray:
+        """Orbax refuses empty arrays, and gives back only text as keys."""
+        if not all(hasattr(p, "idx") or isinstance(getattr(p, "key", 0), str) for p in path):
+            raise InputError(
+                f"A state must be dictionaries with text as keys; {keystr(path)} is not."
+            )
+        if not leaf.size:
+            notes["empty"][keystr(path)] = leaf.shape
+        return leaf if leaf.size else np.zeros(1, leaf.dtype)
+
+    tree = jax.tree.map_with_path(storable, tree)
     try:
         with _checkpointer() as checkpointer:
-            notes = {"sha256": checksum(tree)}
             checkpointer.save(folder.resolve(), tree, force=True, custom_metadata=notes)
     except ValueError as error:  # how TensorStore reports a full disk
         code = re.search(r"os_error_code='(\d+)'", str(error))
@@ -63,6 +76,10 @@ def restore(folder: Path, mend: str = "Copy it again.") -> Any:
             notes = checkpointer.metadata(folder.resolve()).custom_metadata or {}
     except Exception as error:  # Orbax and TensorStore have no class of their own for this
         raise damaged from error
+    empty = notes.get("empty", {})
+    tree = jax.tree.map_with_path(
+        lambda path, a: a[:0].reshape(empty[keystr(path)]) if keystr(path) in empty else a, tree
+    )
     if "sha256" in notes and notes["sha256"] != checksum(tree):  # format 3 has none
         raise damaged
     return tree

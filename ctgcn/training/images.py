@@ -40,6 +40,8 @@ ONE_CYCLE = optax.cosine_onecycle_schedule(1000, peak_value=1.0)
 # Batch statistics are stale if more than this share of them predates the last fifth of training.
 STALE_SHARE = 0.05
 STATISTICS_BATCHES = 16
+# A running value beside which any batch's own statistic is lost in rounding.
+OVERWHELMING = 2.0**80
 
 
 class Batches(NamedTuple):
@@ -185,42 +187,36 @@ class ImageTrainer:
         """The trained fits' variables, with stale batch statistics measured again.
 
         A training step leaves `momentum x running + (1 - momentum) x batch` in a batch
-        normalisation. So steps from running values of 0 and 1 show both, for any momentum.
+        normalisation. So a step from a huge running value shows the momentum, whatever it is, and
+        a step from 0 shows the batch's statistic.
         """
         if not fits or "batch_stats" not in fits[0].variables:
             return [fit.variables for fit in fits]
         run = self.runtime.fold_map(partial(train_steps, problem, self.steps_at_once))
         shared, prepared = run.place(self.resident), [self.prepare(f, originals) for f in fits]
-        optimizer = fitting.first_state(problem, prepared[0], self.runtime)
+        first = fitting.first_state(problem, prepared[0], self.runtime)
 
-        def after(draws: Sequence[tuple[Fit, int, float]]) -> list[Any]:
-            """The statistics after each fit's numbered step from a running value."""
-            items = (
-                (
-                    fit.task(step),
-                    optimizer._replace(variables=_with_statistics(fit.variables, value)),
-                    StepRange(step, step + 1),
-                )
-                for fit, step, value in draws
-            )
+        def after(fit: Fit, statistics: Any, count: int = 1) -> list[Any]:
+            """What each of a fit's first batches would make of these running statistics."""
+            state = first._replace(variables={**fit.variables, "batch_stats": statistics})
+            items = ((fit.task(step), state, StepRange(step, step + 1)) for step in range(count))
             return [state.variables["batch_stats"] for state, _ in run(shared, items)]
 
-        momentum = jax.tree.map(np.subtract, *after([(prepared[0], 0, 1), (prepared[0], 0, 0)]))
-        leaves = jax.tree.leaves_with_path(momentum)
-        slowest = max((np.median(m) for path, m in leaves if _is_running(path)), default=0)
+        # A frozen layer keeps its values throughout, since the layers after it depend on them.
+        own = prepared[0].variables["batch_stats"]
+        learns = jax.tree.map_with_path(_has_moved, own, *after(prepared[0], own))
+        (kept,) = after(prepared[0], _filled(own, learns, OVERWHELMING))
+        momentum = jax.tree.map(lambda k, moves: moves * np.median(k) / OVERWHELMING, kept, learns)
 
-        def measured(
-            path: Any, old: np.ndarray, kept: np.ndarray, *steps: np.ndarray
-        ) -> np.ndarray:
-            learns = _is_running(path) and np.median(kept) < 1
-            return np.mean(steps, 0) / (1 - np.median(kept)) if learns else old
+        def measured(old: Any, moves: bool, share: float, *steps: np.ndarray) -> np.ndarray:
+            return (np.mean(steps, 0) / (1 - share)).astype(old.dtype) if moves else old
 
         found: list[Variables] = []
         for fit in prepared:
             statistics = fit.variables["batch_stats"]
-            if slowest ** (fit.steps / 5) > STALE_SHARE:
-                steps = after([(fit, step, 0) for step in range(STATISTICS_BATCHES)])
-                statistics = jax.tree.map_with_path(measured, statistics, momentum, *steps)
+            if max(jax.tree.leaves(momentum), default=0) ** (fit.steps / 5) > STALE_SHARE:
+                steps = after(fit, _filled(statistics, learns, 0), STATISTICS_BATCHES)
+                statistics = jax.tree.map(measured, statistics, learns, momentum, *steps)
             found.append({**fit.variables, "batch_stats": statistics})
         return found
 
@@ -265,13 +261,9 @@ def _gradient(
     return jnp.abs(jax.grad(projected)(image))
 
 
-def _is_running(path: Any) -> bool:
-    return path[-1].key in ("mean", "var")
+def _has_moved(path: Any, old: np.ndarray, new: np.ndarray) -> bool:
+    return path[-1].key in ("mean", "var") and not np.array_equal(old, new)
 
 
-def _with_statistics(variables: Variables, value: float) -> Variables:
-    statistics = jax.tree.map_with_path(
-        lambda path, old: np.full_like(old, value) if _is_running(path) else old,
-        variables["batch_stats"],
-    )
-    return {**variables, "batch_stats": statistics}
+def _filled(statistics: Any, chosen: Any, value: float) -> Any:
+    return jax.tree.map(lambda a, c: np.full_like(a, value) if c else a, statistics, chosen)

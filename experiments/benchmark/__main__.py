@@ -16,9 +16,9 @@ from typing import Any
 import joblib
 import torch
 
-from ctgcn.config import CHOICES, LIGHT_BACKBONES
 from ctgcn.models.backbones import BACKBONES
 from ctgcn.models.encoders import ENCODERS
+from ctgcn.recipes.config import LIGHT_BACKBONES
 from experiments.benchmark.timing import KEEP_MEMORY, ROOT, Contender, race
 
 CORES, GPU = joblib.cpu_count(), torch.cuda.is_available()
@@ -102,7 +102,7 @@ def choices(shape: list[int]) -> None:
     """ctgcn against itself. Each runs alone, since several would not fit in one GPU's memory."""
     print(f"\nctgcn's own choices, training at {'x'.join(map(str, shape))}, ms per volume")
     for precision, conv, side_by_side in product(
-        CHOICES["precision"], ("native", "matmul"), (1, 4, 16) if GPU else (1, 2)
+        ("float32", "bfloat16"), ("native", "matmul"), (1, 4, 16) if GPU else (1, 2)
     ):
         settings = {"precision": precision, "conv": conv, "side_by_side": side_by_side}
         arguments = settings | {"shape": shape, "scans": 1024 if GPU else 32}
@@ -154,7 +154,7 @@ def backbone(name: str, side: int) -> None:
         few = 32 if infer or name.startswith("vgg") else 64
         scans = 8192 if name in LIGHT_BACKBONES else 512 if GPU else few
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
-        arguments["batch_size"] = 32 if name in LIGHT_BACKBONES else 16  # as their presets have it
+        arguments["batch_size"] = 32 if name in LIGHT_BACKBONES else 16  # as their recipes have it
         peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
         kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
         # One at a time: together they would not fit in a laptop's memory.

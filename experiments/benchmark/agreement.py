@@ -1,18 +1,16 @@
 """Shows that ctgcn and its PyTorch peer compute the same functions, on shared weights."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from ctgcn.models.cnn3d import Cnn3d
-from ctgcn.training import cnn, gcn
-from ctgcn.training.journal import Journal
-from ctgcn.training.turns import Watch
-from experiments.benchmark import sides, torch_cnn, torch_gcn, torch_regions
+from ctgcn.training.runtime import Runtime
+from experiments.benchmark import sides, torch_cnn, torch_gcn, torch_regions, workloads
 
 
 def _error(ours: Any, theirs: torch.Tensor) -> float:
@@ -24,7 +22,7 @@ def cnn_errors(shape: Sequence[int], widths: tuple[int, ...]) -> dict[str, float
     """Relative errors of the logits, and of the worst layer's gradient."""
     volumes = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
     network, peer = Cnn3d(widths, 3), torch_cnn.Cnn(widths, 3)
-    params = jax.jit(lambda key: cnn.initial(network, shape, key))(jax.random.PRNGKey(0))
+    params = jax.jit(network.init)(jax.random.PRNGKey(0), volumes)
     layers = {f"conv{i}": conv for i, conv in enumerate(peer.convs)}
     for name, layer in (layers | {"head": peer.head}).items():
         kernel = torch.tensor(np.asarray(params["params"][name]["kernel"]))
@@ -45,29 +43,25 @@ def cnn_errors(shape: Sequence[int], widths: tuple[int, ...]) -> dict[str, float
 
 
 def gcn_errors(peer: Any = torch_gcn.logits) -> dict[str, float]:
-    """The relative error of a trained default GCN's scores, from graph building onwards."""
-    cohort = sides.graph()
-    task = sides.gcn_task(cohort, 0)
-    trainer = gcn.GcnTrainer(replace(sides.CONFIG, gcn_epochs=20), task.nodes, 1)
-    (fit,) = trainer.fit([task], [""], Watch(Journal()))
-    tensors = [
-        torch.tensor(a)
-        for a in (task.nodes.features, cohort.scores, task.nodes.target, *cohort[3:])
-    ]
-    weights = [torch.tensor(fit.params["params"][name]) for name in ("first", "second")]
-    logits = peer(weights, torch_gcn.build_blocks(*tensors), tensors[0], tensors[2], 0)
-    return {"GCN scores": _error(fit.scores, logits.softmax(1))}
+    """The relative error of a trained GCN's scores, from graph building onwards."""
+    cohort = workloads.graph()
+    ((variables, logits),) = sides.fit_gcns(cohort, 1, 20, Runtime())
+    arrays = cohort.selected(0), cohort.scores, cohort.target(0), *cohort[3:]
+    tensors = list(map(torch.tensor, arrays))
+    weights = [torch.tensor(variables["params"][name]) for name in ("first", "second")]
+    expected = peer(weights, torch_gcn.build_blocks(*tensors), tensors[0], tensors[2], 0)
+    return {"GCN scores": _error(softmax(logits, 1), expected.softmax(1))}
 
 
 def region_errors(geometric: bool) -> dict[str, float]:
     """The relative error of the COPD network's logits."""
     from ctgcn.graphs.regions import owners, region_graphs
-    from ctgcn.models.regions import LAYERS, RegionGcn
+    from ctgcn.models.regions import LAYERS, RegionNetwork
 
     x = np.random.default_rng(0).standard_normal((6, 5, 12), np.float32)
     graphs, network = (
         region_graphs(x.reshape(30, 12), np.full(6, 5)),
-        RegionGcn(16, 2, 3, equal=True),
+        RegionNetwork(16, 2, 3, equal=True),
     )
     params = jax.jit(network.init)(jax.random.PRNGKey(0), graphs, owners(graphs))
     weights, biases = (
@@ -83,7 +77,7 @@ def region_errors(geometric: bool) -> dict[str, float]:
 
 if __name__ == "__main__":
     with jax.default_matmul_precision("highest"):
-        found = cnn_errors((32, 32, 16), sides.CONFIG.widths) | gcn_errors()
+        found = cnn_errors((32, 32, 16), workloads.CONFIG.widths) | gcn_errors()
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; PyTorch {torch.__version__}")
     print("Relative error against PyTorch:", ", ".join(f"{k} {v:.0e}" for k, v in found.items()))
     # A near-tie in a pool sends the gradient elsewhere, hence the room.

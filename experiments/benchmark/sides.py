@@ -10,61 +10,16 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ctgcn.config import IMAGENET_BACKBONES, PAPER_SHAPE, VOLUME_BACKBONES, Config
-from ctgcn.presets import resolve
+from ctgcn.recipes import networks
+from ctgcn.recipes.config import IMAGENET_BACKBONES, Config
+from ctgcn.training.setup import use_all_cores
+from experiments.benchmark.workloads import CONFIG, Cohort, bags, configured, graph, noise
 
 Work = Callable[[], int]
-CONFIG = resolve(Config(recipe="paper"), "covid_cv")
-CLUSTERS = (330, 190, 120, 80, 50, 29)  # 799 nodes, as in the paper
-
-
-def _config(**settings: Any) -> Config:
-    experiment = (
-        "xray_cv" if settings.get("backbone", "cnn3d") not in VOLUME_BACKBONES else "covid_cv"
-    )
-    return resolve(Config(recipe="paper", **settings), experiment)
-
-
-def _volumes(shape: list[int], scans: int) -> tuple[np.ndarray, np.ndarray]:
-    """Two sizes give grey images."""
-    volumes = np.random.default_rng(0).standard_normal((scans, *[*shape, 1][:3]), np.float32)
-    return volumes, np.arange(scans, dtype=np.int32) % 2
-
-
-class Cohort(NamedTuple):
-    """What the graph stage starts from."""
-
-    features: np.ndarray
-    scores: np.ndarray
-    label: np.ndarray
-    cluster: np.ndarray
-    hospital: np.ndarray
-
-    def target(self, fit: int) -> np.ndarray:
-        """Five folds for each seed."""
-        fold = np.random.default_rng(fit // 5).permutation(len(self.label)) % 5
-        return np.where(fold == fit % 5, -1, self.label).astype(np.int32)
-
-    def selected(self, fit: int) -> np.ndarray:
-        """Both sides get ctgcn's elimination, which is far quicker than scikit-learn's."""
-        from ctgcn.models.classical.selection import select
-
-        return select(self.features, self.target(fit), CONFIG.selected_features).apply(
-            self.features
-        )
-
-
-def graph() -> Cohort:
-    rng, count = np.random.default_rng(0), sum(CLUSTERS)
-    x = rng.standard_normal((count, CONFIG.widths[-1]), np.float32)
-    p = 1 / (1 + np.exp(-x[:, 0]))
-    cluster = np.repeat(np.arange(len(CLUSTERS)), CLUSTERS)
-    label = (rng.random(count) < p).astype(np.int32)
-    return Cohort(x, np.stack([1 - p, p], 1), label, cluster, rng.integers(0, 8, count, np.int32))
 
 
 def _with_warm_up(train: Callable[[int], int], scans: int, config: Config) -> tuple[Work, Work]:
@@ -76,25 +31,31 @@ def _with_warm_up(train: Callable[[int], int], scans: int, config: Config) -> tu
 def jax_cnn(shape: list[int], scans: int, infer: bool = False, **settings: Any) -> Any:
     import jax
 
-    from ctgcn.training import cnn, devices, loop
-    from ctgcn.training.journal import Journal
-    from ctgcn.training.turns import Watch
+    from ctgcn.training.augmentation import Augmentation
+    from ctgcn.training.images import Classification, ImageFit, ImageTrainer
+    from ctgcn.training.loop import Stage, stage_key
+    from ctgcn.training.network import Network
+    from ctgcn.training.runtime import Runtime
 
-    devices.use_all_cores()
-    config, (volumes, label) = _config(**settings), _volumes(shape, scans)
+    config, (volumes, label), is_2d = configured(**settings), noise(shape, scans), len(shape) == 2
     count = jax.local_device_count() * (config.side_by_side or 1)
-    trainer = cnn.CnnTrainer(volumes, config, 2, count)
-    keys = [loop.stage_key(0, fold, loop.Stage.DIAGNOSIS) for fold in range(count)]
+    runtime = Runtime(side_by_side=config.side_by_side, fits=count)
+    build = networks.network_arguments(config, None, is_2d)["network"]
+    network = Network(build, 2, volumes.shape[1:], config.precision, config.conv)
+    trainer = ImageTrainer(network, volumes, config.batch_size, runtime)
+    keys = [stage_key(0, fold, Stage.DIAGNOSIS) for fold in range(count)]
     # Like the peer's, the weights are drawn before the clock starts.
-    start = [jax.device_get(trainer.initial(key)) for key in keys]
-    trainer.initial = lambda _: start[0]
+    starts = [network.start(key, None, runtime) for key in keys]
     if infer:
-        return lambda: len(list(trainer.embed(start, 2))) * scans
+        return lambda: len(list(trainer.embed(starts))) * scans
 
     def train(rows: int) -> int:
         target = np.where(np.arange(scans) < rows, label, -1)
-        tasks = [cnn.Task(key, target, 2, 1, np.float32(config.learning_rate)) for key in keys]
-        return len(trainer.fit(tasks, [""] * count, [None] * count, Watch(Journal()))) * rows
+        fits = [
+            ImageFit("", key, start, target, 2, 1, config.learning_rate)
+            for key, start in zip(keys, starts, strict=True)
+        ]
+        return len(trainer.fit(Classification(network, augment=Augmentation(is_2d)), fits)) * rows
 
     return _with_warm_up(train, scans, config)
 
@@ -111,12 +72,12 @@ def torch_cnn(
 
     from experiments.benchmark import torch_cnn as peer
 
-    tuning, (volumes, label) = peer.Tuning(compiled, mixed), _volumes(shape, scans)
+    tuning, (volumes, label) = peer.Tuning(compiled, mixed), noise(shape, scans)
     data, target = (
         torch.tensor(volumes).to(peer.device()),
         torch.tensor(label).long().to(peer.device()),
     )
-    config = _config(**settings)
+    config = configured(**settings)
     network = peer.build(config, 2, tuning)
     if infer:
         return lambda: len(peer.embed(network, data, config, tuning)[0])
@@ -127,34 +88,69 @@ def torch_cnn(
     return _with_warm_up(train, scans, config)
 
 
-def gcn_task(cohort: Cohort, fit: int) -> Any:
-    from ctgcn.graphs.blocks import stack_clusters
-    from ctgcn.training import gcn
+def _gcn_settings(config: Config) -> dict[str, Any]:
+    return {n: np.float32(getattr(config, f"gcn_{n}")) for n in ("learning_rate", "dropout", "l2")}
 
-    count, hospital = len(cohort.label), cohort.hospital[:, None].astype("f")
-    arrays = cohort.selected(fit), cohort.scores, cohort.target(fit), np.ones(count, bool), hospital
-    nodes = gcn.Nodes(
-        stack_clusters(cohort.cluster), *arrays, np.zeros(1, "f"), np.full(2, 0.5, "f")
+
+def _gcn_task(cohort: Cohort, fit: int) -> Any:
+    from ctgcn.graphs.blocks import stack_clusters
+    from ctgcn.graphs.population import Nodes
+    from ctgcn.training.gcn import GraphInputs
+    from ctgcn.training.loop import Task
+
+    count, columns = len(cohort.label), {"hospital": cohort.hospital.astype(np.float32)}
+    inputs = GraphInputs(
+        Nodes(cohort.selected(fit), cohort.scores, cohort.target(fit), columns),
+        stack_clusters(cohort.cluster, symmetric=True),
+        sender_mask=np.ones(count, bool),
+        patient=np.arange(count, dtype=np.int32),
+        offset=np.zeros((count, 2), np.float32),
     )
-    values = map(np.float32, CONFIG.only(gcn.VALUES).values())
-    return gcn.Task(np.array([0, fit], np.uint32), nodes, np.arange(count, dtype=np.int32), *values)
+    return Task(np.array([0, fit], np.uint32), inputs, _gcn_settings(CONFIG))
+
+
+def _train(problem: Any, tasks: list[Any], inputs: list[Any], runtime: Any, per_device: int) -> Any:
+    """Each task's variables, from a start that is drawn for its `inputs`."""
+    import jax
+
+    from ctgcn.training import fitting
+
+    start = runtime.jit(problem.start, **fitting.RUN_ONCE)
+
+    def fit(task: Any, own: Any) -> fitting.Fit:
+        return fitting.Fit("", jax.device_get(start(task.key, own)), problem.epochs, lambda _: task)
+
+    fits = list(map(fit, tasks, inputs))
+    trained = fitting.train(problem, fits, runtime, problem.epochs, None, per_device)
+    return [one.variables for one in trained]
+
+
+def fit_gcns(cohort: Cohort, count: int, epochs: int, runtime: Any) -> list[tuple[Any, np.ndarray]]:
+    """Selection, graph and training for `count` folds. Gives each one's variables and logits."""
+    from threadpoolctl import threadpool_limits
+
+    from ctgcn.graphs.population import PopulationGraph
+    from ctgcn.models.chebyshev import ChebyshevGcn
+    from ctgcn.training import devices
+    from ctgcn.training.gcn import NodeClassification
+
+    with threadpool_limits(1, "blas"):
+        tasks = list(devices.on_cores(partial(_gcn_task, cohort), range(count)))
+    network = ChebyshevGcn(CONFIG.gcn_hidden, 2, CONFIG.gcn_order)
+    problem = NodeClassification(network, PopulationGraph(), hides_labels=True, epochs=epochs)
+    per_device, graphs = 1 if devices.on_cpu() else runtime.fits, [task.inputs for task in tasks]
+    variables = _train(problem, tasks, [graph.nodes for graph in graphs], runtime, per_device)
+    logits = runtime.fold_map(problem.logits, per_device)(None, zip(variables, graphs, strict=True))
+    return list(zip(variables, logits, strict=True))
 
 
 def jax_gcn(fits: int) -> tuple[Work, Work]:
-    from threadpoolctl import threadpool_limits
+    from ctgcn.training.runtime import Runtime
 
-    from ctgcn.training import devices, gcn
-    from ctgcn.training.journal import Journal
-    from ctgcn.training.turns import Watch
-
-    devices.use_all_cores()
-    cohort = graph()
-    trainer = gcn.GcnTrainer(CONFIG, gcn_task(cohort, 0).nodes, fits)
+    cohort, runtime = graph(), Runtime(fits=fits)
 
     def work(count: int) -> int:
-        with threadpool_limits(1, "blas"):
-            tasks = list(devices.on_cores(partial(gcn_task, cohort), range(count)))
-        return len(trainer.fit(tasks, [""] * count, Watch(Journal())))
+        return len(fit_gcns(cohort, count, CONFIG.gcn_epochs, runtime))
 
     return partial(work, 1), partial(work, fits)
 
@@ -183,27 +179,26 @@ def torch_gcn(fits: int, geometric: bool = False) -> tuple[Work, Work]:
     return partial(fit, 0, 10), lambda: sum(map(fit, range(fits)))
 
 
-def _regions(epochs: int) -> tuple[np.ndarray, np.ndarray, Config]:
-    """The paper's size: 600 patients, of whom 400 are trained on."""
-    x = np.random.default_rng(0).standard_normal((600, 50, 320), np.float32)
-    target = np.where(np.arange(600) < 400, np.arange(600, dtype=np.int32) % 2, -1)
-    return x, target, resolve(Config(recipe="paper", gcn_epochs=epochs), "copd_cv")
-
-
 def jax_regions(epochs: int) -> Work:
     from ctgcn.graphs.regions import region_graphs
-    from ctgcn.training import devices, gcn, regions
-    from ctgcn.training.journal import Journal
-    from ctgcn.training.turns import Watch
+    from ctgcn.models.regions import RegionNetwork
+    from ctgcn.training import devices, regions
+    from ctgcn.training.loop import Task
+    from ctgcn.training.runtime import Runtime
 
-    devices.use_all_cores()
-    (x, target, config), count = _regions(epochs), devices.count()
+    (x, target, config), count = bags(epochs), devices.count()
     graphs = region_graphs(x.reshape(-1, x.shape[2]), np.full(len(x), x.shape[1]))
-    task = regions.Task(
-        np.zeros(2, np.uint32), graphs, target, *map(np.float32, config.only(gcn.VALUES).values())
-    )
-    trainer = regions.RegionTrainer(config, graphs, 2, count)
-    return lambda: len(trainer.fit([task] * count, [""] * count, Watch(Journal()))) * epochs
+    task = Task(np.zeros(2, np.uint32), (graphs, target), _gcn_settings(config))
+    network = RegionNetwork(config.gcn_hidden, 2, config.gcn_order, equal=True)
+    loss, runtime = regions.FocalLoss(config.focal_gamma), Runtime(fits=count)
+    problem = regions.RegionClassification(network, pooled=False, epochs=epochs, loss=loss)
+
+    def work() -> int:
+        for variables in _train(problem, [task] * count, [graphs] * count, runtime, 1):
+            np.asarray(regions.region_logits(network, variables, graphs)[0])
+        return count * epochs
+
+    return work
 
 
 def torch_regions(epochs: int, geometric: bool = False) -> Work:
@@ -212,7 +207,7 @@ def torch_regions(epochs: int, geometric: bool = False) -> Work:
     from experiments.benchmark import torch_regions as peer
     from experiments.benchmark.torch_cnn import device
 
-    x, target, config = _regions(epochs)
+    x, target, config = bags(epochs)
     edges = peer.clique_edges(*x.shape[:2]).to(device()) if geometric else None
     data, label = torch.tensor(x).to(device()), torch.tensor(target).long().to(device())
     return lambda: epochs * len([peer.fit(data, label, edges, config)])
@@ -243,7 +238,7 @@ def ctgcn_read(path: str, scans: int) -> Work:
     from ctgcn.data.cohorts.cases import read_cases
     from ctgcn.data.cohorts.entry import Cohort, Entry
     from ctgcn.data.scans.read import Files
-    from ctgcn.pipelines.inputs import volumes
+    from ctgcn.imaging.inputs import Volumes
 
     # Each entry spells the path another way, or all but the first would come from the cache.
     scan = Path(path)
@@ -252,8 +247,8 @@ def ctgcn_read(path: str, scans: int) -> Work:
 
     def work() -> int:
         with tempfile.TemporaryDirectory() as cache:
-            cases = read_cases(Cohort("", entries, cache_dir=Path(cache)), volumes(CONFIG), int)
-        return len(cases.table)
+            cohort = Cohort("", entries, cache_dir=Path(cache))
+            return len(read_cases(cohort, Volumes(CONFIG.shape).preparation()).table)
 
     return work
 
@@ -265,7 +260,7 @@ def monai_read(path: str, scans: int, reader: str) -> Work:
         [
             transforms.LoadImage(reader, ensure_channel_first=True),
             transforms.Orientation("RAS"),
-            transforms.Resize(PAPER_SHAPE, mode="area"),
+            transforms.Resize(CONFIG.shape, mode="area"),
             transforms.NormalizeIntensity(),
         ]
     )
@@ -275,6 +270,8 @@ def monai_read(path: str, scans: int, reader: str) -> Work:
 def serve(name: str, arguments: dict[str, Any]) -> None:
     """Warms up, then times the work once for each line that it is sent."""
     answer, sys.stdout = partial(print, file=sys.stdout, flush=True), sys.stderr
+    if name.startswith("jax"):
+        use_all_cores()
     side = globals()[name](**arguments)
     warm_up, work = side if isinstance(side, tuple) else (side, side)
     warm_up()

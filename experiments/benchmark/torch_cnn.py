@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctgcn.config import Config
+from ctgcn.recipes.config import VOLUME_BACKBONES, Config
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Tuning:
 
 def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def is_2d(config: Config) -> bool:
+    return config.backbone not in VOLUME_BACKBONES
 
 
 class Cnn(nn.Module):
@@ -45,7 +49,7 @@ class Cnn(nn.Module):
 def build(config: Config, outputs: int, tuning: Tuning) -> Any:
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high")  # TF32 on a GPU, which is JAX's default too
-    if config.is_flat:
+    if is_2d(config):
         from experiments.benchmark import torch_backbones  # it needs timm
 
         network = torch_backbones.build(config.backbone, outputs).to(device())
@@ -56,10 +60,10 @@ def build(config: Config, outputs: int, tuning: Tuning) -> Any:
     return network
 
 
-def augment(batch: Tensor, flat: bool) -> Tensor:
-    for axis, size in enumerate(batch.shape[1 : 3 if flat else 4], 1):
+def augment(batch: Tensor, upright: bool) -> Tensor:
+    for axis, size in enumerate(batch.shape[1 : 3 if upright else 4], 1):
         shape = [len(batch), 1, 1, 1]
-        mirror = torch.rand(shape, device=batch.device) < (0 if flat and axis == 1 else 0.5)
+        mirror = torch.rand(shape, device=batch.device) < (0 if upright and axis == 1 else 0.5)
         shift = torch.randint(-(size // 16), size // 16 + 1, shape, device=batch.device)
         index = torch.arange(size, device=batch.device).view(size, *[1] * (3 - axis))
         index = (torch.where(mirror, size - 1 - index, index) + shift).clamp(0, size - 1)
@@ -82,7 +86,7 @@ def train(
     for epoch in range(epochs):
         for batch in rows[torch.randperm(len(rows), device=rows.device)].split(size):
             with torch.autocast(volumes.device.type, torch.bfloat16, enabled=tuning.mixed):
-                logits, _ = network(augment(volumes[batch], config.is_flat))
+                logits, _ = network(augment(volumes[batch], is_2d(config)))
                 total = functional.cross_entropy(
                     logits[:, :classes], target[batch], reduction="sum"
                 )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctgcn.config import Config
+from ctgcn.recipes.config import Config
 
 HIDDEN_SHARE = 0.3
 

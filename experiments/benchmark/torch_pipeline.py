@@ -1,6 +1,7 @@
 """The whole of `covid_cv` or `xray_cv` with PyTorch in place of JAX. It takes the same flags.
 
-After them, `compiled` and `mixed` turn on `torch.compile` and bfloat16. It has no `gcn_inductive`.
+After them, `compiled` and `mixed` turn on `torch.compile` and bfloat16. It follows the paper's
+recipe, and has no `gcn_inductive`.
 
 Reading, folds, feature selection, metrics and the report are ctgcn's own on both sides, so a
 difference in time is the networks'.
@@ -8,101 +9,156 @@ difference in time is the networks'.
     python -m experiments.benchmark.torch_pipeline --workdir=DIR
 """
 
+import io
+import os
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
+import pandas as pd
 import torch
+from scipy.special import softmax
 
-from ctgcn import cli
-from ctgcn.data.cohorts.images import as_images
-from ctgcn.pipelines import blurring, inputs, results, study
-from ctgcn.pipelines.plan import Job, Study, vendor_epochs
-from ctgcn.reporting.console import Console
+import ctgcn
+from ctgcn import Config, Dataset, Fitted, Fold, Predictions
 from ctgcn.models.classical.selection import select
 from experiments.benchmark import torch_cnn, torch_gcn
 
 
-def with_prior(start: torch.Tensor, *arguments: Any) -> torch.Tensor:
-    return start + torch_gcn.logits(*arguments)
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    kind = torch.long if array.dtype.kind == "i" else torch.float
+    return torch.as_tensor(array, dtype=kind, device=torch_cnn.device())
 
 
-def fit_replica(
-    volumes: np.ndarray, copied: np.ndarray, job: Job, tuning: torch_cnn.Tuning, folder: Path
-) -> dict[str, results.Scored]:
-    scans, replica, config, on = (
-        job.variant.cases.table,
-        job.replica,
-        job.config,
-        torch_cnn.device(),
-    )
-    torch.manual_seed(1000 * replica.seed + replica.number)
-    names = ("label", "vendor", "hospital", "group")
-    label, vendor, hospital, patient = (inputs.encode(scans[name])[0] for name in names)
-
-    def tensor(array: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(
-            array, dtype=torch.long if array.dtype.kind == "i" else torch.float, device=on
-        )
-
-    data, target = tensor(volumes), replica.target(label)
-    outputs, found = int(max(label.max(), vendor.max())) + 1, {"vendor": np.zeros(0)}
-    network = torch_cnn.build(config, outputs, tuning)
-    if epochs := vendor_epochs(job):
-        first = torch_cnn.build(config, outputs, tuning)
-        found["vendor"] = torch_cnn.train(
-            first, data, tensor(replica.target(vendor)), epochs, config, tuning
-        ).numpy()
-        saved = folder / f"seed{replica.seed}-fold{replica.number}.pt"
-        torch.save(first.convs.state_dict(), saved)
-        network.convs.load_state_dict(torch.load(saved))
-    found["cnn"] = torch_cnn.train(
-        network, data, tensor(blurring.target(job, copied)), config.epochs, config, tuning
-    ).numpy()
-    logits, features = torch_cnn.embed(network, data[: len(label)], config, tuning)
-    scores = logits[:, : label.max() + 1].softmax(1)
-    if "gcn" not in config.methods:
-        return {"cnn": results.Scored(blurring.corrected(scores.double().numpy(), job)[0], found)}
-    x = tensor(select(features.numpy(), target, config.selected_features).apply(features.numpy()))
-    blocks = torch_gcn.build_blocks(
-        x, scores.to(on), tensor(target), tensor(vendor), tensor(hospital)
-    )
-    graph_scores, losses = torch_gcn.fit(
-        blocks,
-        x,
-        tensor(target),
-        tensor(patient),
-        config,
-        partial(with_prior, tensor(np.log(job.prior))),
-    )
-    return {
-        "cnn": results.Scored(scores.numpy(), found),
-        "gcn": results.Scored(graph_scores.numpy(), {"gcn": losses.numpy()}),
-    }
+def _codes(data: Dataset, column: str) -> np.ndarray:
+    """-1 is unknown."""
+    return pd.Index(sorted(set(data.columns[column]) - {""})).get_indexer(data.columns[column])
 
 
-def train(tuning: torch_cnn.Tuning, plan: Study, folder: Path, _: Console) -> results.Outcome:
+def _fit_folds(fit: Callable[..., Any], each: Sequence[tuple[Any, ...]]) -> list[Fitted]:
     """On a CPU, a process per core takes the folds that divide evenly, and all cores the rest."""
-    copied = blurring.rows(plan.jobs)
-    volumes = inputs.load(plan.cases, more=blurring.copies(plan.cases, copied), added=len(copied))
-    cores = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(plan.replicas))
-    even = len(plan.replicas) // cores * cores
-    jobs = [joblib.delayed(fit_replica)(volumes, copied, job, tuning, folder) for job in plan.jobs]
+    cores = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(each))
+    jobs, even = [joblib.delayed(fit)(*given) for given in each], len(each) // cores * cores
     first = joblib.Parallel(cores, mmap_mode="c")(jobs[:even])
     torch.set_num_threads(joblib.cpu_count())
     return first + joblib.Parallel(1)(jobs[even:])
 
 
-if __name__ == "__main__":
-    words = {word: word in sys.argv for word in ("compiled", "mixed")}
-    flags, settings = cli.parse(
-        ["--methods=cnn,gcn,metadata", *(a for a in sys.argv[1:] if a not in words)]
+def _seed(fold: Fold) -> int:
+    return 1000 * fold.seed + fold.number
+
+
+@dataclass(frozen=True)
+class _Peer(ctgcn.Method):
+    """Each fit scores the cohort in its own process, so its state is its predictions."""
+
+    config: Config
+
+    def folds_at_once(self, data: Dataset, runtime: Any) -> int:
+        return sys.maxsize
+
+    def predict(
+        self, data: Dataset, folds: Sequence[Fold], fits: Sequence[Fitted], runtime: Any
+    ) -> list[Predictions]:
+        return [Predictions(**fit.state) for fit in fits]
+
+
+@dataclass(frozen=True)
+class TorchCnn(_Peer):
+    tuning: torch_cnn.Tuning
+
+    def _fit_one(
+        self, images: np.ndarray, classes: int, vendor: np.ndarray, target: np.ndarray, seed: int
+    ) -> Fitted:
+        """Any images beyond the `vendor` column's are blurred copies."""
+        torch.manual_seed(seed)
+        config, tuning, data = self.config, self.tuning, _tensor(images)
+        outputs = max(classes, int(vendor.max()) + 1)
+        network = torch_cnn.build(config, outputs, tuning)
+        vendor = np.where(target[: len(vendor)] >= 0, vendor, -1)
+        if config.pretrain_epochs and len(set(vendor) - {-1}) > 1:
+            first = torch_cnn.build(config, outputs, tuning)
+            torch_cnn.train(first, data, _tensor(vendor), config.pretrain_epochs, config, tuning)
+            torch.save(first.convs.state_dict(), saved := io.BytesIO())
+            network.convs.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
+        losses = torch_cnn.train(network, data, _tensor(target), config.epochs, config, tuning)
+        logits, features = torch_cnn.embed(network, data[: len(vendor)], config, tuning)
+        scores = logits[:, :classes].double().softmax(1)
+        return Fitted({"scores": scores.numpy(), "features": features.numpy()}, {}, losses.numpy())
+
+    def fit(self, data: Dataset, folds: Sequence[Fold], runtime: Any) -> list[Fitted]:
+        def fit_all(inputs: np.ndarray, folds: Sequence[Fold]) -> list[Fitted]:
+            shared = inputs, len(data.classes), _codes(data, "vendor")
+            return _fit_folds(self._fit_one, [(*shared, f.target, _seed(f)) for f in folds])
+
+        if self.config.blur != "smallest":
+            return fit_all(data.inputs, folds)
+        from ctgcn.methods.blurred_copies import undo_pull, with_copies
+
+        copied, longer = with_copies(data, folds)
+        found = []
+        for fold, fit in zip(folds, fit_all(copied.inputs, longer), strict=True):
+            pulled = fit.state["scores"]
+            scores = softmax(np.log(pulled.clip(1e-300)) + undo_pull(pulled, fold), 1)
+            found.append(fit._replace(state={**fit.state, "scores": scores}))
+        return found
+
+
+@dataclass(frozen=True)
+class TorchGcn(_Peer):
+    on: TorchCnn
+
+    def _fit_one(
+        self,
+        columns: Sequence[np.ndarray],
+        first: Predictions,
+        target: np.ndarray,
+        prior: np.ndarray,
+        seed: int,
+    ) -> Fitted:
+        torch.manual_seed(seed)
+        features, keep = np.asarray(first.features), self.config.selected_features
+        x, start = _tensor(select(features, target, keep).apply(features)), _tensor(np.log(prior))
+        vendor, hospital, patient, labels = map(_tensor, (*columns, target))
+        blocks = torch_gcn.build_blocks(x, _tensor(first.scores), labels, vendor, hospital)
+        scores, losses = torch_gcn.fit(
+            blocks, x, labels, patient, self.config, lambda *given: start + torch_gcn.logits(*given)
+        )
+        return Fitted({"scores": scores.numpy()}, {}, losses.numpy())
+
+    def fit(self, data: Dataset, folds: Sequence[Fold], runtime: Any) -> list[Fitted]:
+        patient = np.unique(data.patient, return_inverse=True)[1]
+        columns = _codes(data, "vendor"), _codes(data, "hospital"), patient
+        each = [(columns, f.earlier(), f.target, f.prior, _seed(f)) for f in folds]
+        return _fit_folds(self._fit_one, each)
+
+
+def methods(tuning: torch_cnn.Tuning, given: Config) -> dict[str, ctgcn.Method]:
+    config = Config(**{field.name: getattr(given, field.name) for field in fields(Config)})
+    cnn = TorchCnn(config, tuning)
+    return {"cnn": cnn, "gcn": TorchGcn(config, cnn), "metadata": ctgcn.Metadata(config.covariates)}
+
+
+def main(arguments: Sequence[str]) -> None:
+    # The worker processes import this module, and need none of these.
+    from ctgcn.cli.commands import cohort
+    from ctgcn.cli.options import parse
+    from ctgcn.recipes.commands import EXPERIMENTS
+    from ctgcn.recipes.experiment import run
+
+    os.environ["JAX_PLATFORMS"] = "cpu"  # the study's runner loads JAX, which would claim the GPU
+    words = {word: word in arguments for word in ("compiled", "mixed")}
+    flags, config = parse(
+        ["--methods=cnn,gcn,metadata", "--recipe=paper", *(a for a in arguments if a not in words)]
     )
-    cohort, trainer = cli.cohort(flags), partial(train, torch_cnn.Tuning(**words))
-    prepare = inputs.volumes
-    if flags.experiment == "xray_cv":
-        cohort, prepare = as_images(cohort, None), inputs.images
-    study.run(flags.experiment, cohort, settings, flags.workdir, Console(), prepare, trainer)
+    peers = partial(methods, torch_cnn.Tuning(**words))
+    experiment = EXPERIMENTS[flags.experiment]._replace(methods=peers, kept=())
+    run(experiment, cohort(flags), config, flags.workdir, quiet=False)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ctgcn.config import Config
+from ctgcn.recipes.config import Config
 from experiments.benchmark.torch_gcn import geometric_layer
 
 

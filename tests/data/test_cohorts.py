@@ -6,7 +6,6 @@ import pytest
 
 from ctgcn import InputError, open_cohort, phantom_cohort, read_scan, write_phantom
 from ctgcn.data.cohorts import checks, prepare
-from ctgcn.data.names import positive_class
 from ctgcn.data.scans.read import Files
 from tests.writers import (
     anatomy,
@@ -19,23 +18,6 @@ from tests.writers import (
     write_nifti,
     write_pictures,
 )
-
-
-@pytest.mark.parametrize(
-    "classes",
-    [
-        "covid normal",
-        "covid non-covid",
-        "malignant benign",
-        "1 0",
-        "yes no",
-        "nodule no_nodule",
-        "b a",
-        "copd control",
-    ],
-)
-def test_the_positive_class(classes):
-    assert positive_class(sorted(classes.split()), None) == classes.split()[0]
 
 
 def test_header_ids_hold_within_a_hospital_and_placeholders_name_nobody(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 
 import ctgcn
 from ctgcn import Config, cli
-from ctgcn.training.linear import Scaler, fit_linear
-from ctgcn.training.selection import select
+from ctgcn.models.classical.linear import Scaler, fit_linear
+from ctgcn.models.classical.selection import select
 
 COUNT = 120
 LABEL = np.arange(COUNT) % 2

@@ -1,15 +1,17 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from ctgcn import Config
+from ctgcn.recipes.covid import COVID
+from experiments.benchmark.timing import ROOT
 from tests.writers import write_cohort, write_manifest
 
 pytest.importorskip("torch")
 
-from experiments.benchmark import agreement, torch_gcn
+from experiments.benchmark import agreement, torch_gcn, workloads
 
 
 def test_the_peer_computes_the_same_networks():
@@ -17,14 +19,21 @@ def test_the_peer_computes_the_same_networks():
     assert max(errors.values()) < 1e-4, errors
 
 
+def test_the_benchmark_has_the_papers_settings():
+    paper = COVID.resolve(Config(recipe="paper"))
+    assert {name: getattr(paper, name) for name in workloads.PAPER} == workloads.PAPER
+
+
 def test_the_quick_benchmark_needs_none_of_the_reading_or_reporting_libraries():
     absent = "pandas nibabel pydicom imagecodecs isal matplotlib natsort openpyxl monai tqdm PIL"
     absent += " platformdirs jraph cv2 huggingface_hub"
     program = (
         f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
-        "import experiments.benchmark.__main__, experiments.benchmark.agreement"
+        "import experiments.benchmark.__main__, experiments.benchmark.agreement;"
+        "from experiments.benchmark import sides; import ctgcn.training.images;"
+        "import ctgcn.training.gcn, ctgcn.training.augmentation, ctgcn.models.classical.selection"
     )
-    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[1], check=True)
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
 def test_the_peer_pipeline_learns(tmp_path):
@@ -40,7 +49,7 @@ def test_the_peer_pipeline_learns(tmp_path):
         *flags.split(),
         *places,
     ]
-    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    subprocess.run(command, cwd=ROOT, check=True)
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert min(metrics[method]["auc"]["value"] for method in ("cnn", "gcn")) > 0.9
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.svm import SVC
 
 from ctgcn.errors import InputError
-from ctgcn.training import swarm
+from ctgcn.models.classical import swarm
 from ctgcn.models.classical.swarm import Svm, fit_svm
 
 
