@@ -67,7 +67,7 @@ def find_reusable(
         found = reuse.stored_networks(folder, _all(jobs))
     else:
         main = _all({name: jobs[name] for name in arms.plain})
-        found = reuse.released_networks(folder, main, record["settings"])
+        found = reuse.released_networks(folder, main, saved["settings"] | record["settings"])
     wanted = reuse.networks(_all(jobs))
     if required and not any(isinstance(wanted[name].step, Method) for name in found):
         changed = ", ".join(changed_settings(saved, record))

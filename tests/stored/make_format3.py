@@ -8,7 +8,9 @@ Each folder of the archive has a cohort, its study, and what `predict` gave for 
 import shutil
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
@@ -16,6 +18,7 @@ import pandas as pd
 from PIL import Image
 
 import ctgcn
+from ctgcn.models.backbones import BACKBONES, light
 
 COUNT, NEW = 24, 6
 SMALL = {"folds": 2, "epochs": 3, "batch_size": 8, "gcn_epochs": 20, "gcn_hidden": 8}
@@ -33,6 +36,12 @@ STUDIES = {
     "pso_svm": ("pso_svm_cv", "images", IMAGES | {"tuning": "frozen"}),
     "xray": ("xray_cv", "images", IMAGES),
 }
+
+
+def narrow_light2():
+    """At its real widths, each of its checkpoints would take 1.5 MB."""
+    narrow = BACKBONES["light2"]._replace(trunk=partial(light.light, (4, 2), (6,)))
+    return mock.patch.dict(BACKBONES, light2=narrow)
 
 
 def chest(rng, ill):
@@ -114,5 +123,5 @@ def main(root):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, narrow_light2():
         main(Path(scratch))

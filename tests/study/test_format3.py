@@ -23,7 +23,8 @@ def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format3")
     with tarfile.open(Path(make_format3.__file__).with_name("format3.tar.xz")) as archive:
         archive.extractall(folder, filter="data")
-    return folder
+    with make_format3.narrow_light2():
+        yield folder
 
 
 @pytest.fixture
