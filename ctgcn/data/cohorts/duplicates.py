@@ -11,7 +11,9 @@ Pair = tuple[int, int]  # two rows, the earlier first
 
 def digest(voxels: np.ndarray) -> str:
     """Names the voxels' values: the same in any format or number type, and on any machine."""
-    checksums = [isal_zlib.crc32(np.ascontiguousarray(plane, "<f4")) for plane in voxels.T]
+    # A mirrored view is converted twice as fast if it is copied first.
+    planes = map(np.ascontiguousarray, voxels.T)
+    checksums = [isal_zlib.crc32(plane.astype("<f4", copy=False)) for plane in planes]
     return hashlib.sha256(repr((voxels.shape, checksums)).encode()).hexdigest()
 
 
