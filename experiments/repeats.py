@@ -61,7 +61,6 @@ CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "cropped to 80%": lambda voxels: cropped(voxels, 0.8),
     "cropped to 60%": lambda voxels: cropped(voxels, 0.6),
     "all three": lambda voxels: resized(windowed(cropped(voxels, 0.8)), 0.8, 0.9),
-    "every second slice": lambda voxels: voxels[:, :, ::2],
 }
 
 

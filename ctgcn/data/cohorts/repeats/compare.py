@@ -1,4 +1,4 @@
-"""Decides whether a scan repeats another. docs/cohorts.md gives the margins."""
+"""Decides whether a scan repeats another. docs/repeats.md gives the margins."""
 
 from collections.abc import Sequence
 

@@ -20,7 +20,7 @@ RULER = np.array([0, 1, 2, 5, 8, 11, 14, 15, 16])
 
 
 class Signature(NamedTuple):
-    """Points of a few slices. It holds no pixels, so a shared model may keep it."""
+    """Points of a few slices. A model keeps them: no pixels, but enough for a blurred outline."""
 
     keypoints: np.ndarray
     spots: np.ndarray
