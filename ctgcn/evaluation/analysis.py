@@ -157,7 +157,7 @@ def by_patient(predictions: pd.DataFrame) -> pd.DataFrame:
     keys, scores = ["patient", "seed", "fold", "method", "label"], predictions.filter(regex="^p_")
     classes = np.array([name.removeprefix("p_") for name in scores])
     patient = predictions.groupby(keys, sort=False).ngroup().to_numpy()
-    mean = scores.groupby(patient).mean().to_numpy()
+    mean = scores.groupby(patient).mean().to_numpy().round(14)  # or equal scores would not tie
     votes = pd.DataFrame(predictions.predicted.to_numpy()[:, None] == classes).groupby(patient)
     predicted = classes[(votes.sum().to_numpy() + mean).argmax(1)]
     rows = predictions.drop_duplicates(keys)[keys]

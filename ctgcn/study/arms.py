@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,21 +133,18 @@ class Arms:
     def describe(self, infos: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
         """What was done, in words. `infos` has each fold's, by the identity of a step."""
         paragraphs: dict[str, list[str]] = {}
-        told: set[str] = set()
+        told: dict[str, str] = {}  # each sentence, with the first method that it was said of
         for name, method in self.plain.items():
-            inputs, sentences = self.reported[name].inputs, []
-            if inputs and method.sees_inputs and repr(inputs) not in told:
-                told.add(repr(inputs))
-                sentences.append(inputs.describe())
+            inputs = self.reported[name].inputs
+            sentences = [inputs.describe()] if inputs and method.sees_inputs else []
             for step in steps(method):
-                each = infos.get(identity(step), [{}] * len(self._folds))
-                folds = [
-                    replace(f, method=step, info=i) for f, i in zip(self._folds, each, strict=True)
-                ]
-                if (words := step.describe(self.dataset(inputs), folds)) not in told:
-                    told.add(words)
-                    sentences.append(words)
-            paragraphs[name] = list(filter(None, sentences))
+                each = zip(self._folds, infos.get(identity(step), repeat({})), strict=False)
+                folds = [replace(fold, method=step, info=info) for fold, info in each]
+                sentences.append(step.describe(self.dataset(inputs), folds))
+            same = told.get(sentences[-1]) if sentences[-1] else None
+            new = [words for words in sentences if words and told.setdefault(words, name) == name]
+            more = [f"It {method.summary}."] if method.on and method.summary else []
+            paragraphs[name] = [*new, *[f"Its fit was as for {same}."] * bool(same), *more]
         return {
             "design": " ".join([self.study.describe(), *map(CONTROLS.__getitem__, self.controls)]),
             "methods": {name: " ".join(said) for name, said in paragraphs.items() if said},
