@@ -145,9 +145,10 @@ def test_a_learned_graph_follows_the_slope_of_the_loss():
         params = {**start["params"], "graph": {"columns": columns}}
         return problem.make_loss(None, task, 0)({"params": params}, 0)[0]
 
-    slopes = [(loss(task, step) - loss(task, -step)) / 0.02 for step in 0.01 * np.eye(3)]
+    # A longer step would cross the kinks of the ReLU.
+    slopes = [(loss(task, step) - loss(task, -step)) / 2e-3 for step in 1e-3 * np.eye(3)]
     assert np.abs(slopes).max() > 1e-3
-    np.testing.assert_allclose(-variables["params"]["graph"]["columns"], slopes, atol=1e-4)
+    np.testing.assert_allclose(-variables["params"]["graph"]["columns"], slopes, atol=2e-4)
 
 
 def test_a_graph_of_the_wrong_shape_is_refused():

@@ -1,3 +1,5 @@
+"""Shared by the tests and by the examples in the package's docstrings."""
+
 import os
 from pathlib import Path
 
@@ -32,10 +34,17 @@ def _scratch(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _examples_run_in_a_temporary_folder(request, monkeypatch):
+    if isinstance(request.node, pytest.DoctestItem):
+        monkeypatch.chdir(request.getfixturevalue("tmp_path"))
+        request.getfixturevalue("no_report")
+
+
 @pytest.fixture(scope="session")
 def samples():
     """Public scans that are not part of the project; docs/development.md lists them."""
-    default = Path(__file__).parents[2] / "shared" / "data"
+    default = Path(__file__).parents[1] / "shared" / "data"
     folder = Path(os.environ.get("CTGCN_SAMPLES", default))
     if not folder.is_dir():
         pytest.skip("no public samples")
