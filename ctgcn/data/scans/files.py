@@ -66,8 +66,9 @@ def loose_files(folder: Path) -> list[str]:
 
 
 def mark_own(folder: Path, patterns: Iterable[str]) -> None:
-    if not (folder / OWN_FOLDER).exists():
-        (folder / OWN_FOLDER).write_text("\n".join(patterns) + "\n", "utf-8")
+    file, content = folder / OWN_FOLDER, "\n".join(patterns).encode() + b"\n"
+    if not file.exists() or file.read_bytes() != content:
+        file.write_bytes(content)
 
 
 def walk(folder: Path) -> Iterator[list[str]]:

@@ -167,7 +167,8 @@ def claim(
         with filelock.FileLock(folder / ".lock", blocking=False):
             _require_free(folder, run, scans)  # another run may have ended just before the lock
             if not is_finished(folder):
-                (folder / checksums.FILE).unlink(missing_ok=True)
+                for outdated in (checksums.FILE, "report.html"):
+                    (folder / outdated).unlink(missing_ok=True)
                 store.write_json(folder / "config.json", run)
             yield folder
     except filelock.Timeout as error:
