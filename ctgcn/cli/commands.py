@@ -3,9 +3,10 @@
 import re
 import sys
 from collections.abc import Sequence
+from logging import LogRecord
 from typing import Any
 
-from absl import flags
+from absl import flags, logging
 
 import ctgcn
 from ctgcn.cli.options import KINDS, help_text, items, parse
@@ -61,6 +62,11 @@ def _require(values: flags.FlagValues, *names: str) -> list[Any]:
     return [values[name].value for name in names]
 
 
+def _has_no_traceback(record: LogRecord) -> bool:
+    """Orbax logs a failed write with its traceback, and then raises it."""
+    return not record.exc_info
+
+
 def _run(values: flags.FlagValues, config: Config) -> None:
     experiment = values.experiment
     if values.write_phantom:
@@ -68,6 +74,7 @@ def _run(values: flags.FlagValues, config: Config) -> None:
         print(f"Wrote a synthetic cohort. Run on it with --data={manifest}")
         return
     ctgcn.configure_jax()
+    logging.get_absl_logger().addFilter(_has_no_traceback)
     if experiment in ("predict", "compare", "show") and (
         given := [n for n in KINDS if values[n].present]
     ):

@@ -74,7 +74,7 @@ class WithBlurredCopies(Method):
     is_network: ClassVar[bool] = True
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("first_step", "prepare", "weights", "saliency"):
+        if name in ("first_step", "prepare", "network", "weights", "saliency"):
             return getattr(self.classifier, name)
         return super().__getattr__(name)
 

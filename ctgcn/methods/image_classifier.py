@@ -29,7 +29,7 @@ from ctgcn.methods.base import (
 from ctgcn.training.augmentation import Augmentation
 from ctgcn.training.images import Classification, ImageFit, ImageTrainer
 from ctgcn.training.loop import Loss, Stage, Variables, stage_key
-from ctgcn.training.network import ANY_KEY, Network
+from ctgcn.training.network import ANY_KEY, Network, require_shapes
 from ctgcn.training.runtime import Runtime
 
 # A fold that waits holds its weights, Adam's two moments, and copies on their way to a device.
@@ -206,6 +206,7 @@ class ImageClassifier(_ImageNetwork):
         )
         if tuple(wanted := fits[0].info.get("shape", shape)) != shape:
             raise InputError(f"The network takes inputs of shape {tuple(wanted)}, not {shape}.")
+        require_shapes(fits[0].state, trainer.network.shapes(runtime), "saved")
         for logits, features in trainer.embed([fit.state for fit in fits], self.views):
             if not np.isfinite(logits).all():
                 raise InputError(

@@ -11,7 +11,7 @@ from ctgcn.evaluation.estimators import class_probabilities
 from ctgcn.imaging.inputs import Regions
 from ctgcn.methods.base import Dataset, Fitted, Fold, Predictions
 from ctgcn.methods.classical import Linear
-from ctgcn.methods.image_classifier import ImageClassifier
+from ctgcn.methods.image_classifier import ImageClassifier, StartingWeights
 from ctgcn.methods.regions import RULES, OnRegions, of_rows
 from ctgcn.training import regions
 from ctgcn.training.runtime import Runtime
@@ -75,6 +75,10 @@ class RegionMatrix(OnRegions):
 
     title: ClassVar[str] = "CNN"
     checkpoint: ClassVar[str] = "cnn"
+
+    @property
+    def weights(self) -> StartingWeights | None:
+        return self.classifier.weights
 
     @property
     def summary(self) -> str:

@@ -24,7 +24,7 @@ from ctgcn.reporting import store
 from ctgcn.reporting.console import Console
 from ctgcn.study import datasets, results
 from ctgcn.study.storage import checksums, format3
-from ctgcn.study.storage.model import Model
+from ctgcn.study.storage.model import Model, network_identity
 from ctgcn.study.storage.workdir import OUTPUTS, claim, describe_run, is_finished, read_record
 from ctgcn.training.identity import identity
 
@@ -88,6 +88,16 @@ def _set_aside(model: Model, cases: Cases) -> tuple[Cases, np.ndarray, list[str]
             f"The values of {checks.count(odd, 'scan')} are not on the training scans' scale."
         )
     return cases, ~refused, warnings
+
+
+def _edited(model: Model, methods: Mapping[str, Method]) -> list[str]:
+    """Only a warning, since another version of Python or of a library also counts as an edit."""
+    return [
+        f"The network of {name} is not the code that was trained: it has been edited, or a library "
+        "has changed. If it now computes something else, these scores mean nothing."
+        for name, saved in model.index["methods"].items()
+        if saved.get("network") not in (None, network_identity(methods[name]))
+    ][:1]
 
 
 def _print_scores(rows: pd.DataFrame, synthetic: bool, console: Console) -> None:
@@ -176,14 +186,13 @@ def predict_with(
         with_features(known_columns(cases), cases, model.columns),
         description.summarise(cases),
     )
-    summary["warnings"] += warnings
-    description.announce(cases, summary, console)
-
     methods, positive = make_methods(), format3.positive(index)
     if absent := [name for name in index["methods"] if name not in methods]:
         raise InputError(
             f"The model also needs these methods, as in its study: {', '.join(absent)}."
         )
+    summary["warnings"] += warnings + (_edited(model, methods) if own_code else [])
+    description.announce(cases, summary, console)
     specificity = index["settings"]["specificity"]
     settings = {"model": model.name, "saliency": saliency, "specificity": specificity}
     code = identity([methods, metrics]) if own_code or metrics else ""

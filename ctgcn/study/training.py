@@ -19,7 +19,7 @@ from ctgcn.study.explain.region_maps import save_held_out_regions
 from ctgcn.study.runner import Job, Runner, model_folders
 from ctgcn.study.storage import reuse
 from ctgcn.study.storage.fits import Fits, Outputs
-from ctgcn.study.storage.model import write_index
+from ctgcn.study.storage.model import network_identity, write_index
 from ctgcn.study.storage.multihost import copy_from_leader
 from ctgcn.study.storage.workdir import (
     PROGRESS,
@@ -98,6 +98,7 @@ def _model_index(
             name: {
                 "inputs": as_json(arms.arm(arms.kept[name]).inputs),
                 "checkpoints": chain(jobs[0]),
+                "network": network_identity(arms.kept[name]),
             }
             for name, jobs in kept.items()
         },

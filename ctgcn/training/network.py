@@ -24,6 +24,15 @@ ANY_KEY = np.zeros(2, np.uint32)
 NOT_KEPT = ("intermediates", "perturbations")
 
 
+def require_shapes(variables: Variables, shapes: Variables, kind: str) -> None:
+    given, own = flatten_dict(variables), flatten_dict(shapes)
+    if unfit := [p for p in own if p not in given or given[p].shape != own[p].shape]:
+        raise InputError(
+            f"The {kind} weights are of another network. These are missing or differ in "
+            f"shape:{listing('/'.join(path) for path in unfit)}"
+        )
+
+
 @dataclass(frozen=True)
 class Network:
     """`build(outputs)` gives a module whose `__call__(x, train)` returns logits and features."""
@@ -99,10 +108,6 @@ class Network:
         wider = flatten_dict(replace(self, outputs=self.outputs + 1).shapes(runtime))
         head = tuple(p for p in own if p not in wider or wider[p].shape != own[p].shape)
         body = [path for path in own if path not in head]
-        if unfit := [p for p in body if p not in given or given[p].shape != own[p].shape]:
-            raise InputError(
-                "The starting weights are of another network. These are missing or differ in "
-                f"shape:{listing('/'.join(path) for path in unfit)}"
-            )
+        require_shapes(earlier, unflatten_dict({path: own[path] for path in body}), "starting")
         fresh = jax.device_get(runtime.jit(partial(self._random_leaves, head), **RUN_ONCE)(key))
         return unflatten_dict({p: given[p] for p in body} | dict(zip(head, fresh, strict=True)))

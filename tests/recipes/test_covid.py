@@ -15,10 +15,12 @@ from ctgcn import (
     InputError,
     Metadata,
     Volumes,
+    cli,
     covid_cv,
     inspect_cohort,
     load_model,
     open_cohort,
+    open_result,
     phantom_cohort,
     plan_study,
 )
@@ -257,3 +259,26 @@ def test_few_scans_get_more_epochs_unless_the_recipe_or_the_user_says(rows, coho
 
     monkeypatch.setattr("ctgcn.run_study", planned)
     assert (epochs(), epochs(recipe="paper"), epochs(epochs=3)) == (64, 16, 3)
+
+
+@pytest.mark.usefixtures("no_report")
+def test_the_papers_recipe_trains_whole_and_learns(result, folder, tmp_path):
+    """Only the scans' size is not the paper's."""
+    flags = [f"--data={folder}/manifest.csv", f"--workdir={tmp_path}", "--shape=8,8,4"]
+    assert cli.main([*flags, "--recipe=paper"]) == 0
+    found, saved = open_result(tmp_path), load_model(tmp_path)["replicas"]["seed0-fold0"]
+    for method in ("cnn", "gcn", "gcn_inductive"):
+        assert found.metrics[method]["auc"]["value"] > 0.9
+        assert found.metrics[method]["accuracy"]["value"] > 0.85
+    assert "fallback" not in found.predictions  # so the GCN's scores are its own
+    losses = pd.read_csv(tmp_path / "training.csv").groupby(["stage", "epoch"]).loss.mean()
+    for stage, epochs in {"cnn": 16, "gcn": 200}.items():
+        assert len(losses[stage]) == epochs
+        assert losses[stage].iloc[-1] < losses[stage].iloc[0] / 2
+    assert len(losses["vendor"]) == 2
+    kernels = [saved["cnn"]["params"][f"conv{n}"]["kernel"] for n in range(6)]
+    assert [kernel.shape[-1] for kernel in kernels] == [30, 60, 90, 120, 150, 150]
+    # Two random starts would not correlate at all.
+    start = saved["pretrained"]["params"]["conv2"]["kernel"]
+    assert 0.5 < np.corrcoef(start.ravel(), kernels[2].ravel())[0, 1] < 1
+    assert saved["gcn"]["nodes"]["features"].shape == (24, 20)

@@ -17,10 +17,11 @@ from ctgcn.data.hashing import SCRYPT, salted_all
 from ctgcn.data.names import folded, key
 from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError, listing
-from ctgcn.methods.base import Fitted
+from ctgcn.methods.base import Fitted, Method, chain
 from ctgcn.reporting import store
 from ctgcn.study.storage import checksums, format3
 from ctgcn.study.storage.workdir import FORMAT, Record, digest, require_known_format
+from ctgcn.training.identity import identity
 
 # Whom the studies had seen that this one's networks started from: their models, without weights.
 EARLIER = "earlier"
@@ -39,6 +40,11 @@ def _identities(scans: pd.DataFrame, salt: str) -> dict[str, list[str | None]]:
         "header": list(map(hashes.get, headers)),
         "image": [hashlib.sha256((salt + d).encode()).hexdigest()[:32] for d in scans.digest],
     }
+
+
+def network_identity(method: Method) -> str:
+    """Of the image network that a method builds on. A model holds this in place of its code."""
+    return identity(getattr(chain(method)[0], "network", None))
 
 
 def write_index(

@@ -99,6 +99,7 @@ def read_record(folder: Path) -> Record:
     if not isinstance(saved, dict) or {"format", "experiment", "settings", "data_hash"} - {*saved}:
         raise InputError(f"{folder / 'config.json'} is damaged, or is another program's.")
     require_known_format(folder, saved["format"])
+    checksums.verify(folder, ["config.json"])
     return format3.completed(saved)
 
 
@@ -127,8 +128,6 @@ def _difference(folder: Path, run: Record, scans: pd.DataFrame | None) -> str:
         return ""
     if run["experiment"] == "compare" and saved["format"] == 3:
         return "a comparison by version 0.3.0, whose AUC had another meaning"
-    if finished:
-        checksums.verify(folder, ["config.json"])
     released = saved["format"] == 3
     free = format3.free_settings(folder, finished) if released else ()
     compared = run | {"settings": {k: v for k, v in run["settings"].items() if k not in free}}
