@@ -1,6 +1,7 @@
 """Trees of arrays on disk, in Orbax's format: finished networks, and those under way."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -16,6 +17,8 @@ from jax.tree_util import keystr
 from ctgcn.errors import InputError
 
 SECONDS_BETWEEN_SAVES = 20
+# Of a checkpoint's files. Orbax passes over damage to some of them, such as its notes.
+FILE_CHECKSUMS = "files.json"
 
 
 def _checkpointer() -> Any:
@@ -35,6 +38,24 @@ def checksum(tree: Any) -> str:
         found.update(keystr(path).encode())
         found.update(np.ascontiguousarray(leaf).view(np.uint8).data)
     return found.hexdigest()
+
+
+def _file_checksum(file: Path) -> str:
+    with open(file, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _list_files(folder: Path) -> None:
+    files = filter(Path.is_file, folder.rglob("*"))
+    listed = {file.relative_to(folder).as_posix(): _file_checksum(file) for file in files}
+    (part := folder / f"{FILE_CHECKSUMS}.part").write_text(json.dumps(listed))
+    part.replace(folder / FILE_CHECKSUMS)
+
+
+def _files_are_whole(folder: Path) -> bool:
+    file = folder / FILE_CHECKSUMS  # format 3 has none
+    listed = json.loads(file.read_bytes()) if file.exists() else {}
+    return all(_file_checksum(folder / name) == saved for name, saved in listed.items())
 
 
 def save(folder: Path, tree: Any) -> None:
@@ -65,12 +86,15 @@ def save(folder: Path, tree: Any) -> None:
         raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
     # Orbax notes the folder's absolute path in this marker, and models get shared.
     (folder / "commit_success.txt").write_text("Checkpoint commit was successful.\n")
+    _list_files(folder)
 
 
 def restore(folder: Path, mend: str = "Copy it again.") -> Any:
     """The saved tree as NumPy arrays, whatever devices wrote it."""
     damaged = InputError(f"The checkpoint {folder} is missing or damaged. {mend}")
     try:
+        if not _files_are_whole(folder):
+            raise ValueError("A file's checksum has changed.")
         with _checkpointer() as checkpointer:
             tree = checkpointer.restore(folder.resolve())
             notes = checkpointer.metadata(folder.resolve()).custom_metadata or {}

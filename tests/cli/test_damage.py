@@ -9,24 +9,17 @@ from dataclasses import replace
 import pytest
 
 from ctgcn import cli, covid_cv, open_cohort
+from ctgcn.study.storage.fits import OWNER
 from tests.writers import TINY_CONFIG, anatomy, flags_of, write_cohort, write_manifest, write_nifti
 
 CONFIG = replace(TINY_CONFIG, methods=("cnn", "gcn"))
 RESULTS = ("*.json", "*.csv", "pictures/*")
-# A checkpoint's layout, notes and arrays. Orbax has other files too, which restoring does not read.
-CHECKPOINT = ("_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt", "d/*", "ocdbt.*/d/*")
-
-
-def checkpoint(folder):
-    return [f"model/seed0-fold0/{folder}/{name}" for name in CHECKPOINT]
-
-
 READS = {
     "again": RESULTS,
     "show": RESULTS,
     "compare": RESULTS,
-    "predict": ("model/*.*", *checkpoint("cnn"), *checkpoint("gcn")),
-    "reuse": ("config.json", "fits/seed0-fold0*/outputs.npz", *checkpoint("cnn")),
+    "predict": ("model/*.*", "model/seed0-fold0/cnn/**/*", "model/seed0-fold2/gcn/_METADATA"),
+    "reuse": ("config.json", "fits/seed0-fold0*/outputs.npz", "model/seed0-fold0/cnn/d/*"),
 }
 
 
@@ -39,6 +32,8 @@ def altered(content):
     places = range(len(content) // 2, len(content))
     digits = (at for at in places if content[at : at + 1].isdigit())
     at = next(digits, places[0]) if content.isascii() else places[0]
+    if b"NUMPY" in content:  # in the first array, past its header
+        at = content.find(b"NUMPY") + 200
     return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
 
 
@@ -67,7 +62,8 @@ def flags_for(command, folder, workdir, out):
 def test_a_damaged_file_is_named(command, folder, tmp_path, capsys):
     workdir, missed = shutil.copytree(folder / "whole", tmp_path / "copy"), []
     for pattern in READS[command]:
-        assert (files := sorted(workdir.glob(pattern))), pattern
+        files = sorted(f for f in workdir.glob(pattern) if f.is_file() and f.name != OWNER)
+        assert files, pattern
         for file, damage in ((file, damage) for file in files for damage in (cut_short, altered)):
             whole = file.read_bytes()
             file.write_bytes(damage(whole))

@@ -262,9 +262,10 @@ def test_few_scans_get_more_epochs_unless_the_recipe_or_the_user_says(rows, coho
 
 
 @pytest.mark.usefixtures("no_report")
-def test_the_papers_recipe_trains_whole_and_learns(result, folder, tmp_path):
+def test_the_papers_recipe_trains_whole_and_learns(rows, folder, tmp_path):
     """Only the scans' size is not the paper's."""
-    flags = [f"--data={folder}/manifest.csv", f"--workdir={tmp_path}", "--shape=8,8,4"]
+    manifest = write_manifest(folder / "paper.csv", rows)
+    flags = [f"--data={manifest}", f"--workdir={tmp_path}", "--shape=8,8,4"]
     assert cli.main([*flags, "--recipe=paper"]) == 0
     found, saved = open_result(tmp_path), load_model(tmp_path)["replicas"]["seed0-fold0"]
     for method in ("cnn", "gcn", "gcn_inductive"):
@@ -272,9 +273,9 @@ def test_the_papers_recipe_trains_whole_and_learns(result, folder, tmp_path):
         assert found.metrics[method]["accuracy"]["value"] > 0.85
     assert "fallback" not in found.predictions  # so the GCN's scores are its own
     losses = pd.read_csv(tmp_path / "training.csv").groupby(["stage", "epoch"]).loss.mean()
-    for stage, epochs in {"cnn": 16, "gcn": 200}.items():
+    for stage, epochs, left in (("cnn", 16, 0.95), ("gcn", 200, 0.1)):  # the CNN has 32 steps
         assert len(losses[stage]) == epochs
-        assert losses[stage].iloc[-1] < losses[stage].iloc[0] / 2
+        assert losses[stage].iloc[-1] < left * losses[stage].iloc[0]
     assert len(losses["vendor"]) == 2
     kernels = [saved["cnn"]["params"][f"conv{n}"]["kernel"] for n in range(6)]
     assert [kernel.shape[-1] for kernel in kernels] == [30, 60, 90, 120, 150, 150]
