@@ -58,13 +58,18 @@ def _own_source(module: str) -> str:
     return source_hash(found)
 
 
+def _in_library(file: str) -> bool:
+    """Packages may also be borrowed from another environment, through a .pth file or PYTHONPATH."""
+    return file.startswith(LIBRARY_FOLDERS) or bool(re.search(r"\W(site|dist)-packages\W", file))
+
+
 def _installed(module: str, file: str | None = None) -> str | None:
     """What stands for the code of ctgcn or of a library; None if it is the user's own."""
     top = module.partition(".")[0]
     file = file or getattr(sys.modules.get(module), "__file__", None)
     if file and file.startswith(str(PACKAGE)):
         return _own_source(module)
-    if file and file.startswith(LIBRARY_FOLDERS) and Path(file).is_file():
+    if file and _in_library(file) and Path(file).is_file():
         return f"{getattr(sys.modules.get(top), '__version__', '')} {_file_hash(file)}"
     return top if top in sys.stdlib_module_names and not (file and Path(file).is_file()) else None
 
@@ -106,9 +111,16 @@ def _named_globals(function: FunctionType) -> dict[str, Any]:
     for name in _written(function) & found.keys():
         if isinstance(found[name], list | dict | set | int):
             del found[name]
-    for name in (step.argval for step in steps if step.opname == "IMPORT_NAME"):
-        with suppress(ImportError, ValueError):  # importing it now keeps the hash the same later
-            found[name] = __import__(name, function.__globals__)
+    plain = [step for step in steps if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(plain, plain[1:], plain[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(
+                ImportError, ValueError
+            ):  # importing it now keeps the hash the same later
+                module = __import__(
+                    step.argval, function.__globals__, {}, names.argval, level.argval
+                )
+                found[f"import {module.__name__}"] = module
     modules = [v for v in found.values() if isinstance(v, ModuleType)]
     for module in modules:  # the list grows by the submodules that are named
         if not _installed(module.__name__):
@@ -129,7 +141,8 @@ def _closure(function: FunctionType) -> dict[str, Any]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+    names = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__") or ())
+    slots = {name: getattr(value, name, None) for name in names}
     found = slots | dict(getattr(value, "__dict__", {}))
     return {name: part for name, part in found.items() if not BOOKKEEPING.fullmatch(name)}
 

@@ -13,7 +13,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any
 
@@ -52,14 +52,92 @@ def _seed(fold: Fold) -> int:
     return 1000 * fold.seed + fold.number
 
 
+def _fit_cnn(
+    config: Config,
+    tuning: torch_cnn.Tuning,
+    images: np.ndarray,
+    classes: int,
+    vendor: np.ndarray,
+    target: np.ndarray,
+    seed: int,
+) -> Fitted:
+    """Any images beyond the `vendor` column's are blurred copies."""
+    torch.manual_seed(seed)
+    data = _tensor(images)
+    outputs = max(classes, int(vendor.max()) + 1)
+    network = torch_cnn.build(config, outputs, tuning)
+    vendor = np.where(target[: len(vendor)] >= 0, vendor, -1)
+    if config.pretrain_epochs and len(set(vendor) - {-1}) > 1:
+        first = torch_cnn.build(config, outputs, tuning)
+        torch_cnn.train(first, data, _tensor(vendor), config.pretrain_epochs, config, tuning)
+        torch.save(first.convs.state_dict(), saved := io.BytesIO())
+        network.convs.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
+    losses = torch_cnn.train(network, data, _tensor(target), config.epochs, config, tuning)
+    logits, features = torch_cnn.embed(network, data[: len(vendor)], config, tuning)
+    scores = logits[:, :classes].double().softmax(1)
+    return Fitted({"scores": scores.numpy(), "features": features.numpy()}, {}, losses.numpy())
+
+
+def fit_cnns(
+    config: Config, tuning: torch_cnn.Tuning, data: Dataset, folds: Sequence[Fold]
+) -> list[Fitted]:
+    def fit_all(inputs: np.ndarray, folds: Sequence[Fold]) -> list[Fitted]:
+        shared = config, tuning, inputs, len(data.classes), _codes(data, "vendor")
+        return _fit_folds(_fit_cnn, [(*shared, f.target, _seed(f)) for f in folds])
+
+    if config.blur != "smallest":
+        return fit_all(data.inputs, folds)
+    from ctgcn.methods.blurred_copies import undo_pull, with_copies
+
+    copied, longer = with_copies(data, folds)
+    found = []
+    for fold, fit in zip(folds, fit_all(copied.inputs, longer), strict=True):
+        pulled = fit.state["scores"]
+        scores = softmax(np.log(pulled.clip(1e-300)) + undo_pull(pulled, fold), 1)
+        found.append(fit._replace(state={**fit.state, "scores": scores}))
+    return found
+
+
+def _fit_gcn(
+    config: Config,
+    columns: Sequence[np.ndarray],
+    first: Predictions,
+    target: np.ndarray,
+    prior: np.ndarray,
+    seed: int,
+) -> Fitted:
+    torch.manual_seed(seed)
+    features, keep = np.asarray(first.features), config.selected_features
+    x, start = _tensor(select(features, target, keep).apply(features)), _tensor(np.log(prior))
+    vendor, hospital, patient, labels = map(_tensor, (*columns, target))
+    blocks = torch_gcn.build_blocks(x, _tensor(first.scores), labels, vendor, hospital)
+    scores, losses = torch_gcn.fit(
+        blocks, x, labels, patient, config, lambda *given: start + torch_gcn.logits(*given)
+    )
+    return Fitted({"scores": scores.numpy()}, {}, losses.numpy())
+
+
+def fit_gcns(config: Config, data: Dataset, folds: Sequence[Fold]) -> list[Fitted]:
+    patient = np.unique(data.patient, return_inverse=True)[1]
+    columns = _codes(data, "vendor"), _codes(data, "hospital"), patient
+    each = [(config, columns, f.earlier(), f.target, f.prior, _seed(f)) for f in folds]
+    return _fit_folds(_fit_gcn, each)
+
+
 @dataclass(frozen=True)
-class _Peer(ctgcn.Method):
+class Peer(ctgcn.Method):
     """Each fit scores the cohort in its own process, so its state is its predictions."""
 
-    config: Config
+    name: str
+    # Hashing this code would load all that it may import, on the peer's clock.
+    fit_all: Callable[[Dataset, Sequence[Fold]], list[Fitted]] = field(compare=False)
+    on: ctgcn.Method | None = None
 
     def folds_at_once(self, data: Dataset, runtime: Any) -> int:
         return sys.maxsize
+
+    def fit(self, data: Dataset, folds: Sequence[Fold], runtime: Any) -> list[Fitted]:
+        return self.fit_all(data, folds)
 
     def predict(
         self, data: Dataset, folds: Sequence[Fold], fits: Sequence[Fitted], runtime: Any
@@ -67,80 +145,11 @@ class _Peer(ctgcn.Method):
         return [Predictions(**fit.state) for fit in fits]
 
 
-@dataclass(frozen=True)
-class TorchCnn(_Peer):
-    tuning: torch_cnn.Tuning
-
-    def _fit_one(
-        self, images: np.ndarray, classes: int, vendor: np.ndarray, target: np.ndarray, seed: int
-    ) -> Fitted:
-        """Any images beyond the `vendor` column's are blurred copies."""
-        torch.manual_seed(seed)
-        config, tuning, data = self.config, self.tuning, _tensor(images)
-        outputs = max(classes, int(vendor.max()) + 1)
-        network = torch_cnn.build(config, outputs, tuning)
-        vendor = np.where(target[: len(vendor)] >= 0, vendor, -1)
-        if config.pretrain_epochs and len(set(vendor) - {-1}) > 1:
-            first = torch_cnn.build(config, outputs, tuning)
-            torch_cnn.train(first, data, _tensor(vendor), config.pretrain_epochs, config, tuning)
-            torch.save(first.convs.state_dict(), saved := io.BytesIO())
-            network.convs.load_state_dict(torch.load(io.BytesIO(saved.getvalue())))
-        losses = torch_cnn.train(network, data, _tensor(target), config.epochs, config, tuning)
-        logits, features = torch_cnn.embed(network, data[: len(vendor)], config, tuning)
-        scores = logits[:, :classes].double().softmax(1)
-        return Fitted({"scores": scores.numpy(), "features": features.numpy()}, {}, losses.numpy())
-
-    def fit(self, data: Dataset, folds: Sequence[Fold], runtime: Any) -> list[Fitted]:
-        def fit_all(inputs: np.ndarray, folds: Sequence[Fold]) -> list[Fitted]:
-            shared = inputs, len(data.classes), _codes(data, "vendor")
-            return _fit_folds(self._fit_one, [(*shared, f.target, _seed(f)) for f in folds])
-
-        if self.config.blur != "smallest":
-            return fit_all(data.inputs, folds)
-        from ctgcn.methods.blurred_copies import undo_pull, with_copies
-
-        copied, longer = with_copies(data, folds)
-        found = []
-        for fold, fit in zip(folds, fit_all(copied.inputs, longer), strict=True):
-            pulled = fit.state["scores"]
-            scores = softmax(np.log(pulled.clip(1e-300)) + undo_pull(pulled, fold), 1)
-            found.append(fit._replace(state={**fit.state, "scores": scores}))
-        return found
-
-
-@dataclass(frozen=True)
-class TorchGcn(_Peer):
-    on: TorchCnn
-
-    def _fit_one(
-        self,
-        columns: Sequence[np.ndarray],
-        first: Predictions,
-        target: np.ndarray,
-        prior: np.ndarray,
-        seed: int,
-    ) -> Fitted:
-        torch.manual_seed(seed)
-        features, keep = np.asarray(first.features), self.config.selected_features
-        x, start = _tensor(select(features, target, keep).apply(features)), _tensor(np.log(prior))
-        vendor, hospital, patient, labels = map(_tensor, (*columns, target))
-        blocks = torch_gcn.build_blocks(x, _tensor(first.scores), labels, vendor, hospital)
-        scores, losses = torch_gcn.fit(
-            blocks, x, labels, patient, self.config, lambda *given: start + torch_gcn.logits(*given)
-        )
-        return Fitted({"scores": scores.numpy()}, {}, losses.numpy())
-
-    def fit(self, data: Dataset, folds: Sequence[Fold], runtime: Any) -> list[Fitted]:
-        patient = np.unique(data.patient, return_inverse=True)[1]
-        columns = _codes(data, "vendor"), _codes(data, "hospital"), patient
-        each = [(columns, f.earlier(), f.target, f.prior, _seed(f)) for f in folds]
-        return _fit_folds(self._fit_one, each)
-
-
 def methods(tuning: torch_cnn.Tuning, given: Config) -> dict[str, ctgcn.Method]:
-    config = Config(**{field.name: getattr(given, field.name) for field in fields(Config)})
-    cnn = TorchCnn(config, tuning)
-    return {"cnn": cnn, "gcn": TorchGcn(config, cnn), "metadata": ctgcn.Metadata(config.covariates)}
+    config = Config(**{one.name: getattr(given, one.name) for one in fields(Config)})
+    cnn = Peer("cnn", partial(fit_cnns, config, tuning))
+    gcn = Peer("gcn", partial(fit_gcns, config), cnn)
+    return {"cnn": cnn, "gcn": gcn, "metadata": ctgcn.Metadata(config.covariates)}
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -177,6 +177,43 @@ def test_it_is_the_same_after_use_and_in_another_process(load):
     assert found.strip() == before
 
 
+def test_a_library_of_another_environment_counts_by_its_file_and_not_by_its_state(tmp_path):
+    file = tmp_path / "site-packages/borrowed.py"
+    file.parent.mkdir()
+    file.write_text("REGISTRY = {}\ndef look_up(name):\n    return REGISTRY[name]\n")
+    exec(compile(file.read_text(), file, "exec"), library := {"__name__": "borrowed"})
+    before = identity(library["look_up"])
+    library["REGISTRY"]["filled"] = "in use"
+    assert identity(library["look_up"]) == before
+
+
+@pytest.mark.parametrize("line", ["from . import helper", "from my_package import helper"])
+def test_a_submodule_that_a_function_imports_for_itself_counts(line, tmp_path, monkeypatch):
+    found = set()
+    for value in "12":
+        (package := tmp_path / value / "my_package").mkdir(parents=True)
+        (package / "__init__.py").write_text(f"def f():\n    {line}\n    return helper.VALUE\n")
+        (package / "helper.py").write_text(f"VALUE = {value}")
+        monkeypatch.syspath_prepend(package.parent)
+        found.add(identity(importlib.import_module("my_package").f))
+        for name in ("my_package", "my_package.helper"):
+            sys.modules.pop(name, None)
+    assert len(found) == 2
+
+
+def test_inherited_slots_count():
+    class Base:
+        __slots__ = ("rate",)
+
+        def __init__(self, rate):
+            self.rate, self.other = rate, 0
+
+    class Derived(Base):
+        __slots__ = ("other",)
+
+    assert identity(Derived(1)) == identity(Derived(1)) != identity(Derived(2))
+
+
 def test_a_function_typed_into_a_notebook_is_read_too():
     def typed(source):
         exec(source, cell := {"__name__": "__main__"})
