@@ -9,9 +9,9 @@ from PIL import Image
 from pydicom import uid
 
 from ctgcn import Config, Volumes
+from ctgcn.reporting.console import Console
 from ctgcn.spelling import spell
 from ctgcn.study import datasets
-from ctgcn.reporting.console import Console
 
 AFFINE = np.array([[0.7, 0, 0, -20], [0, 0.9, 0, 11], [0, 0, 2.5, -300], [0, 0, 0, 1]])
 LPS = np.diag([-1.0, -1, 1, 1])

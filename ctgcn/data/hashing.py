@@ -1,9 +1,10 @@
-"""Salted hashes, by which a shared model knows ids and categories without holding them."""
+"""Files' checksums, and salted hashes by which a shared model knows ids without holding them."""
 
 import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from pathlib import Path
 
 # Record numbers are few enough to try them all against a fast hash.
 SCRYPT = {"n": 2**10, "r": 8, "p": 1, "dklen": 16}
@@ -19,3 +20,8 @@ def salted_all(names: Iterable[str], salt: str) -> dict[str, str]:
     listed = list(set(names) - {""})
     with ThreadPoolExecutor() as pool:
         return dict(zip(listed, pool.map(salted, listed, [salt] * len(listed)), strict=True))
+
+
+def file_checksum(file: str | Path) -> str:
+    with open(file, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

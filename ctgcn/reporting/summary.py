@@ -54,7 +54,7 @@ def _corrections(analysis: Saved) -> list[str]:
 
 
 def finding(config: Saved, metrics: Saved, analysis: Saved) -> list[str]:
-    """Whether the main method, or else each other one, beats the baseline; or why there is no AUC."""
+    """Whether the main method, or else each other, beats the baseline; or why there is no AUC."""
     if not metrics or "headline" not in analysis:
         return []
     plain = [one for one in analysis["differences"] if "@" not in one["method"]]

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.tree_util import keystr
 
+from ctgcn.data.hashing import file_checksum
 from ctgcn.errors import InputError
 
 SECONDS_BETWEEN_SAVES = 20
@@ -40,14 +41,9 @@ def checksum(tree: Any) -> str:
     return found.hexdigest()
 
 
-def _file_checksum(file: Path) -> str:
-    with open(file, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def _list_files(folder: Path) -> None:
     files = filter(Path.is_file, folder.rglob("*"))
-    listed = {file.relative_to(folder).as_posix(): _file_checksum(file) for file in files}
+    listed = {file.relative_to(folder).as_posix(): file_checksum(file) for file in files}
     (part := folder / f"{FILE_CHECKSUMS}.part").write_text(json.dumps(listed))
     part.replace(folder / FILE_CHECKSUMS)
 
@@ -55,7 +51,7 @@ def _list_files(folder: Path) -> None:
 def _files_are_whole(folder: Path) -> bool:
     file = folder / FILE_CHECKSUMS  # format 3 has none
     listed = json.loads(file.read_bytes()) if file.exists() else {}
-    return all(_file_checksum(folder / name) == saved for name, saved in listed.items())
+    return all(file_checksum(folder / name) == saved for name, saved in listed.items())
 
 
 def save(folder: Path, tree: Any) -> None:

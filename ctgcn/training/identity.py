@@ -22,6 +22,8 @@ from typing import Any
 
 import numpy as np
 
+from ctgcn.data.hashing import file_checksum
+
 PACKAGE = Path(__file__).parents[1]
 LIBRARY_FOLDERS = (
     sysconfig.get_path("stdlib"),
@@ -34,9 +36,7 @@ READERS = ("ctgcn.data", "ctgcn.imaging", "ctgcn.errors")
 BOOKKEEPING = re.compile(r"__(?!(call|init|post_init|getitem)__).*|_(abc_impl|state|id|parent_ref)")
 
 
-@cache
-def _file_hash(path: str | Path) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+_file_hash = cache(file_checksum)  # as it was when first seen, since that is the code that runs
 
 
 def source_hash(files: Iterable[Path]) -> str:
@@ -114,9 +114,8 @@ def _named_globals(function: FunctionType) -> dict[str, Any]:
     plain = [step for step in steps if step.opname != "EXTENDED_ARG"]
     for level, names, step in zip(plain, plain[1:], plain[2:], strict=False):
         if step.opname == "IMPORT_NAME":
-            with suppress(
-                ImportError, ValueError
-            ):  # importing it now keeps the hash the same later
+            # Importing it now keeps the hash the same later.
+            with suppress(ImportError, ValueError):
                 module = __import__(
                     step.argval, function.__globals__, {}, names.argval, level.argval
                 )

@@ -1,6 +1,5 @@
 """Pretrained weights for a 2D network, from the Hugging Face hub or a safetensors file."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,6 +12,7 @@ from flax import linen as nn
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from ctgcn.data.hashing import file_checksum
 from ctgcn.data.hub import download
 from ctgcn.errors import InputError
 from ctgcn.models.backbones import architecture
@@ -88,8 +88,7 @@ def load_pretrained(name: str, source: str, variables: Mapping[str, Any]) -> dic
 
 @cache
 def _content_name(path: Path, changed_ns: int) -> str:
-    with open(path, "rb") as stream:
-        return f"file-{hashlib.file_digest(stream, 'sha256').hexdigest()[:16]}"
+    return f"file-{file_checksum(path)[:16]}"
 
 
 @dataclass(frozen=True)
