@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark
+.PHONY: run test test-slow lint benchmark
 
 run: .venv/.has-main
 	$(BIN)/python run.py --experiment=covid_cv $(ARGS)
 
 test: .venv/.has-dev
-	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/.has-dev
+	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .

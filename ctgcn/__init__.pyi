@@ -62,13 +62,13 @@ from .study.plan import plan_study as plan_study
 from .study.results import Result as Result
 from .study.results import open_result as open_result
 from .study.storage.model import load_model as load_model
-from .study.weights import StudyWeights as StudyWeights
+from .study.storage.weights import StudyWeights as StudyWeights
 from .training.augmentation import Augmentation as Augmentation
 from .training.augmentation import Mirrors as Mirrors
 from .training.fitting import fit_many as fit_many
+from .training.hardware.setup import configure_jax as configure_jax
 from .training.pretrained import TorchWeights as TorchWeights
 from .training.pretrained import load_encoder as load_encoder
 from .training.regions import FocalLoss as FocalLoss
-from .training.setup import configure_jax as configure_jax
 
 __version__: str

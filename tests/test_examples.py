@@ -6,6 +6,7 @@ import pytest
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.stem)
 def test_an_example_is_short_and_learns(script, tmp_path, monkeypatch, no_report):
     monkeypatch.chdir(tmp_path)

@@ -13,7 +13,7 @@ from ctgcn.cli.options import KINDS, help_text, items, parse
 from ctgcn.errors import InputError
 from ctgcn.recipes.config import Config
 from ctgcn.reporting.console import printable
-from ctgcn.training import hosts
+from ctgcn.training.hardware import hosts
 
 
 def _pairs(text: str | None) -> list[tuple[str, str]]:

@@ -18,7 +18,7 @@ from ctgcn.evaluation.screening import interpret, metadata_scores
 from ctgcn.methods.base import Dataset, Fitted, Fold, Method, Predictions, code_name
 from ctgcn.methods.reduction import Reduce, Reduction, reduced
 from ctgcn.models.classical import linear, swarm
-from ctgcn.training.devices import on_cores
+from ctgcn.training.hardware.devices import on_cores
 from ctgcn.training.runtime import Runtime
 
 

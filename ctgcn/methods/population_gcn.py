@@ -20,8 +20,9 @@ from ctgcn.methods.graph_nodes import Scans, padded
 from ctgcn.methods.graph_words import describe_gcn
 from ctgcn.methods.reduction import Components, Reduce, Reduction, reduced
 from ctgcn.models.chebyshev import ChebyshevGcn
-from ctgcn.training import devices, fitting
+from ctgcn.training import fitting
 from ctgcn.training.gcn import Graph, GraphInputs, NodeClassification
+from ctgcn.training.hardware import devices
 from ctgcn.training.loop import Loss, Stage, Task, stage_key
 from ctgcn.training.runtime import Runtime
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctgcn.methods.base import Dataset, Fitted, Fold, Method, Step
 from ctgcn.models.classical import selection
-from ctgcn.training.devices import on_cores
+from ctgcn.training.hardware.devices import on_cores
 from ctgcn.training.runtime import Runtime
 
 

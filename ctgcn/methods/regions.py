@@ -20,7 +20,7 @@ from ctgcn.methods.population_gcn import WORK_AT_ONCE
 from ctgcn.models.classical.linear import Scaler
 from ctgcn.models.regions import RegionNetwork
 from ctgcn.training import fitting, regions
-from ctgcn.training.devices import on_cores
+from ctgcn.training.hardware.devices import on_cores
 from ctgcn.training.loop import Loss, Stage, Task, stage_key
 from ctgcn.training.runtime import Runtime
 

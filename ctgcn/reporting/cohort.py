@@ -10,8 +10,8 @@ import pandas as pd
 from ctgcn.data.cohorts import checks
 from ctgcn.data.cohorts.cases import Cases
 from ctgcn.data.cohorts.columns import real_spacing
-from ctgcn.data.cohorts.discover import MASK
 from ctgcn.data.cohorts.entry import NOT_PICKED
+from ctgcn.data.cohorts.listing.discover import MASK
 from ctgcn.reporting import store
 from ctgcn.reporting.console import Console, Rows
 

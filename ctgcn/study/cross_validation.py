@@ -21,7 +21,7 @@ from ctgcn.study.storage.workdir import (
     is_finished,
     read_record,
 )
-from ctgcn.training import hosts
+from ctgcn.training.hardware import hosts
 from ctgcn.training.identity import identity
 
 if TYPE_CHECKING:

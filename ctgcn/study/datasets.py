@@ -90,7 +90,7 @@ def make_dataset(
     """Its inputs load on first use. `order` picks a table's features; `more` are its fields."""
 
     def stacked(*extra: np.ndarray) -> Any:
-        from ctgcn.training import devices  # it loads JAX
+        from ctgcn.training.hardware import devices  # it loads JAX
 
         if isinstance(inputs, Regions) or cases.cohort.of_regions:
             return _bags(cases, order)

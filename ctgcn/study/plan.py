@@ -19,7 +19,7 @@ from ctgcn.evaluation.splits import SPLITS, Split, Splitting, make_splits
 from ctgcn.imaging.inputs import Inputs
 from ctgcn.reporting.console import Console
 from ctgcn.study import datasets
-from ctgcn.training import hosts
+from ctgcn.training.hardware import hosts
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ctgcn.evaluation.splits import Split
 from ctgcn.methods.base import Dataset, Fitted, Fold, Method, Predictions, Step, code_name
 from ctgcn.reporting.console import Console
 from ctgcn.study.storage.fits import Fits, Outputs
-from ctgcn.training import devices
+from ctgcn.training.hardware import devices
 from ctgcn.training.identity import identity
 from ctgcn.training.runtime import Runtime
 

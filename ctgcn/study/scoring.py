@@ -157,7 +157,7 @@ def save_evaluation(
     more: Mapping[str, Any],
 ) -> None:
     """`evaluate`, with pictures of the worst errors. The checksums mark the run as finished."""
-    from ctgcn.training import devices  # slow to load
+    from ctgcn.training.hardware import devices  # slow to load
 
     more = {**more, "devices": devices.describe()}
     evaluate(workdir, cases.table, columns, rows, classes, scoring, held_out_site, more)

@@ -29,8 +29,8 @@ from ctgcn.study.storage.workdir import (
     read_record,
     same_data,
 )
-from ctgcn.training import hosts
 from ctgcn.training.checkpoints import Unfinished
+from ctgcn.training.hardware import hosts
 from ctgcn.training.identity import identity
 from ctgcn.training.runtime import Runtime
 

@@ -11,8 +11,8 @@ import optax
 from jax import Array
 
 from ctgcn.errors import InputError
-from ctgcn.training import devices
-from ctgcn.training.fold_map import shapes
+from ctgcn.training.hardware import devices
+from ctgcn.training.hardware.fold_map import shapes
 from ctgcn.training.loop import (
     Problem,
     StepLoss,

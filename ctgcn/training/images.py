@@ -13,8 +13,9 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from ctgcn.training import devices, fitting
+from ctgcn.training import fitting
 from ctgcn.training.fitting import Fit, Trained
+from ctgcn.training.hardware import devices
 from ctgcn.training.loop import (
     Loss,
     StepLoss,

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from ctgcn.training import devices
 from ctgcn.training.checkpoints import Unfinished
-from ctgcn.training.fold_map import FoldMap
+from ctgcn.training.hardware import devices
+from ctgcn.training.hardware.fold_map import FoldMap
 from ctgcn.training.identity import identity
 
 

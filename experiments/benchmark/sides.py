@@ -16,7 +16,7 @@ import numpy as np
 
 from ctgcn.recipes import networks
 from ctgcn.recipes.config import IMAGENET_BACKBONES, Config
-from ctgcn.training.setup import use_all_cores
+from ctgcn.training.hardware.setup import use_all_cores
 from experiments.benchmark.workloads import CONFIG, Cohort, bags, configured, graph, noise
 
 Work = Callable[[], int]
@@ -131,8 +131,8 @@ def fit_gcns(cohort: Cohort, count: int, epochs: int, runtime: Any) -> list[tupl
 
     from ctgcn.graphs.population import PopulationGraph
     from ctgcn.models.chebyshev import ChebyshevGcn
-    from ctgcn.training import devices
     from ctgcn.training.gcn import NodeClassification
+    from ctgcn.training.hardware import devices
 
     with threadpool_limits(1, "blas"):
         tasks = list(devices.on_cores(partial(_gcn_task, cohort), range(count)))

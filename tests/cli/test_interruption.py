@@ -96,6 +96,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(manifest, unbroken
     assert not (tmp_path / ".progress").exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_two_hosts_finish_what_one_began(manifest, unbroken, tmp_path):
     finish(
         start(manifest, tmp_path, kill=f"{SAVED} 10", devices=1),

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 
 from ctgcn import InputError, open_cohort, read_image, read_scan
 from ctgcn.data.cohorts.cases import read_cases
-from tests.data.test_images import FILM, OUTSIDE, film, stretched
-from tests.data.test_series import DERIVED, ENHANCED, TRUTH, assert_truth, part, read, spoil
-from tests.data.test_values import as_dicom, unsigned
+from tests.data.scans.test_images import FILM, OUTSIDE, film, stretched
+from tests.data.scans.test_series import DERIVED, ENHANCED, TRUTH, assert_truth, part, read, spoil
+from tests.data.scans.test_values import as_dicom, unsigned
 from tests.writers import (
     AFFINE,
     dicom_slices,

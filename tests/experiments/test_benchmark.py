@@ -24,6 +24,7 @@ def test_the_benchmark_has_the_papers_settings():
     assert {name: getattr(paper, name) for name in workloads.PAPER} == workloads.PAPER
 
 
+@pytest.mark.slow
 def test_the_quick_benchmark_needs_none_of_the_reading_or_reporting_libraries():
     absent = "pandas nibabel pydicom imagecodecs isal matplotlib natsort openpyxl monai tqdm PIL"
     absent += " platformdirs jraph cv2 huggingface_hub"
@@ -36,6 +37,7 @@ def test_the_quick_benchmark_needs_none_of_the_reading_or_reporting_libraries():
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
+@pytest.mark.slow
 def test_the_peer_pipeline_learns(tmp_path):
     manifest = write_manifest(tmp_path / "m.csv", write_cohort(tmp_path))
     flags = (

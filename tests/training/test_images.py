@@ -7,7 +7,7 @@ import pytest
 
 from ctgcn import Augmentation, Cnn3d, InputError, Mirrors
 from ctgcn.training import checkpoints, fitting, images
-from ctgcn.training.fold_map import stack
+from ctgcn.training.hardware.fold_map import stack
 from ctgcn.training.images import Classification, ImageFit, ImageTrainer, draw_batches
 from ctgcn.training.loop import Stage, StepRange, stage_key, train_steps
 from ctgcn.training.network import Network

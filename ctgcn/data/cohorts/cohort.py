@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.cohorts.discover import masks_left_out, stray_note
 from ctgcn.data.cohorts.entry import Cohort
-from ctgcn.data.cohorts.folders import are_class_folders, from_class_folders, without_labels
-from ctgcn.data.cohorts.join import find_export, join
 from ctgcn.data.cohorts.labels import pick_classes, with_one_spelling
+from ctgcn.data.cohorts.listing.discover import masks_left_out, stray_note
+from ctgcn.data.cohorts.listing.folders import are_class_folders, from_class_folders, without_labels
+from ctgcn.data.cohorts.listing.join import find_export, join
 from ctgcn.data.features.cohort import (
     FEW_FEATURES,
     SOME_FEATURES,

@@ -12,7 +12,7 @@ import pandas as pd
 from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.study.storage.workdir import claim, digest
-from ctgcn.training import hosts
+from ctgcn.training.hardware import hosts
 
 
 def copy_from_leader(folder: Path, patterns: list[str]) -> None:

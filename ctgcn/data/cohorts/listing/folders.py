@@ -9,8 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.cohorts.discover import Found, combined, find_scans, masks_left_out, stray_note
 from ctgcn.data.cohorts.entry import Cohort, Entry
+from ctgcn.data.cohorts.listing.discover import (
+    Found,
+    combined,
+    find_scans,
+    masks_left_out,
+    stray_note,
+)
 from ctgcn.data.names import SPLIT_WORDS, class_key, class_name, key
 from ctgcn.data.scans import files
 from ctgcn.data.scans.formats.dicom_files import is_dicom

@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from ctgcn import read_scan
-from tests.data.test_scans import seen
+from tests.data.scans.test_scans import seen
 from tests.writers import LPS
 
 

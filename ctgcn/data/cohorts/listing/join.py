@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.cohorts.discover import Contents, Found, combined, find_scans
 from ctgcn.data.cohorts.entry import Entry
-from ctgcn.data.cohorts.folders import split_name
+from ctgcn.data.cohorts.listing.discover import Contents, Found, combined, find_scans
+from ctgcn.data.cohorts.listing.folders import split_name
 from ctgcn.data.names import class_key, class_name, key, known
 from ctgcn.data.scans import files
 from ctgcn.data.scans.read import Files

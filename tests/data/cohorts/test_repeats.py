@@ -21,7 +21,7 @@ from ctgcn.data.cohorts.repeats.signature import describe
 from ctgcn.data.synthetic.phantom import with_flat_phantoms
 from tests.writers import anatomy, windowed, write_manifest, write_nifti, write_pictures
 
-STORED = Path(__file__).parents[1] / "stored/noise3"
+STORED = Path(__file__).parents[2] / "stored/noise3"
 VOLUMES = Preparation(lambda scan: np.zeros(1), "nothing")
 IMAGES = VOLUMES._replace(is_2d=True)
 CHANGES = {

@@ -9,7 +9,7 @@ import jax
 import psutil
 from joblib import Parallel, cpu_count, delayed
 
-from ctgcn.training import hosts
+from ctgcn.training.hardware import hosts
 
 # Each holds a copy of a cohort's features.
 MOST_THREADS = 8

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctgcn.data.cohorts.cache import Cache
-from ctgcn.data.cohorts.studies import Header, archived_studies, dicom_studies
+from ctgcn.data.cohorts.listing.studies import Header, archived_studies, dicom_studies
 from ctgcn.data.scans import files
 from ctgcn.data.scans.formats import volumes
 from ctgcn.data.scans.masks import find_masks

@@ -1,0 +1,1 @@
+"""Finds the scans in folders and exports, before any of them is read."""

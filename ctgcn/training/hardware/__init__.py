@@ -1,0 +1,1 @@
+"""The devices and hosts at hand, and how folds are spread over them."""
