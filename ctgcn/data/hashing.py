@@ -8,6 +8,7 @@ from pathlib import Path
 
 # Record numbers are few enough to try them all against a fast hash.
 SCRYPT = {"n": 2**10, "r": 8, "p": 1, "dklen": 16}
+MANY = 64
 
 
 @lru_cache(2**18)
@@ -18,8 +19,9 @@ def salted(text: str, salt: str) -> str:
 
 def salted_all(names: Iterable[str], salt: str) -> dict[str, str]:
     listed = list(set(names) - {""})
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(listed, pool.map(salted, listed, [salt] * len(listed)), strict=True))
+    with ThreadPoolExecutor() as pool:  # which starts no thread unless it is used
+        spread = pool.map if len(listed) > MANY else map
+        return dict(zip(listed, spread(salted, listed, [salt] * len(listed)), strict=True))
 
 
 def file_checksum(file: str | Path) -> str:

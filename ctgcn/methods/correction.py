@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.special import log_softmax, softmax
 
 PARTS = 4  # the training patients are dealt into these; the first validates
@@ -15,7 +14,8 @@ def logits_of(scores: np.ndarray) -> np.ndarray:
 
 
 def _site_means(values: np.ndarray, site: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(values).groupby(site).transform("mean").to_numpy()
+    sums = np.stack([np.bincount(site, column) for column in values.T], 1)
+    return sums[site] / np.bincount(site)[site, None]
 
 
 def deal_patients(patient: np.ndarray, seed: int, fold: int) -> np.ndarray:
