@@ -257,8 +257,10 @@ class PopulationGcn(Method):
 
         def graphs(number: int) -> Iterator[GraphInputs]:
             for rows in joining[number]:
-                scans = known[number].followed_by(everyone[number].only(rows))
-                yield self.graph_inputs(scans, facts)
+                scans = everyone[number].only(rows)
+                yield self.graph_inputs(
+                    known[number].followed_by(scans) if data.is_new else scans, facts
+                )
 
         weights = [{name: fit.state[name] for name in ("params", "sigma")} for fit in fits]
         items = ((weights[n], graph) for n in range(len(fits)) for graph in graphs(n))
@@ -267,18 +269,18 @@ class PopulationGcn(Method):
         for (fold, fit), old, scans, groups in zip(pairs, known, everyone, joining, strict=True):
             logits = np.zeros(scans.scores.shape)
             for rows, found in zip(groups, islice(results, len(groups)), strict=True):
-                logits[rows] = found[len(old.target) :]
-                logits[fold.training] = found[: fold.training.sum()]
+                logits[rows] = found[-len(rows) :]
             yield self._finish(fold, fit, old, scans, logits)
 
     def _joining(self, data: Dataset, fold: Fold, scans: Scans) -> list[np.ndarray]:
-        """The rows that are not training scans, in the groups in which they join the graph."""
+        """The rows of each graph that is scored. A study's keep the cohort's order, as in `fit`."""
         if isinstance(self.graph, PopulationGraph):
             rows, size = np.flatnonzero(~fold.training), NEW_AT_ONCE if data.is_new else len(data)
         else:
             rows = np.flatnonzero(fold.held_out)
             size = len(data) if scans.sender_mask[rows].any() else 1
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        training = np.flatnonzero(fold.training)
+        return [np.union1d(training, rows[at : at + size]) for at in range(0, len(rows), size)]
 
     def _finish(
         self, fold: Fold, fit: Fitted, known: Scans, scans: Scans, logits: np.ndarray

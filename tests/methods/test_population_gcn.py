@@ -53,11 +53,13 @@ class Learned(nn.Module):
 
 def test_the_gain_comes_through_the_edges(tmp_path):
     gcn = ctgcn.PopulationGcn(LINEAR, graph=relatives, **SMALL)
+    adjacency = np.kron(np.eye(20), np.ones((12, 12))) - np.eye(240)
     built_in = ctgcn.PopulationGraph(clusters=("family",), phenotypes=())
     methods = {
         "linear": LINEAR,
         "gcn": gcn,
         "no edges": replace(gcn, graph=nobody),
+        "matrix": replace(gcn, graph=lambda nodes: adjacency),
         "learned": replace(gcn, graph=Learned),
         "correction": replace(gcn, graph=built_in, correction=ctgcn.Correction()),
     }
@@ -65,10 +67,11 @@ def test_the_gain_comes_through_the_edges(tmp_path):
     for name in ("gcn", "learned", "correction"):
         assert auc(found, name) > auc(found, "linear") + 0.1
         assert verdict(found, name) == "better"
+    assert auc(found, "matrix") == pytest.approx(auc(found, "gcn"), abs=1e-3)
     assert auc(found, "no edges") < auc(found, "linear") + 0.02
     assert min(row["kept"] for row in found.analysis["corrections"]) > 0
     for saved in ctgcn.load_model(tmp_path)["replicas"].values():
-        assert saved["gcn-3"]["params"]["graph"]["strangers"] < -0.2
+        assert saved["gcn-4"]["params"]["graph"]["strangers"] < -0.2
 
 
 def test_a_directed_edge_carries_one_way(tmp_path):
