@@ -7,6 +7,7 @@ from scipy.special import log_softmax, softmax
 
 PARTS = 4  # the training patients are dealt into these; the first validates
 SHARES = np.linspace(0, 1, 21)
+SHARPENINGS = 2 ** np.linspace(0, 4, 9)
 
 
 def logits_of(scores: np.ndarray) -> np.ndarray:
@@ -24,7 +25,7 @@ def deal_patients(patient: np.ndarray, seed: int, fold: int) -> np.ndarray:
     return (np.random.default_rng([seed, fold]).permutation(number.max() + 1) % PARTS)[number]
 
 
-def with_site_intercepts(logits: np.ndarray, labels: np.ndarray, site: np.ndarray) -> np.ndarray:
+def _with_site_intercepts(logits: np.ndarray, labels: np.ndarray, site: np.ndarray) -> np.ndarray:
     """The logits plus an intercept for each site, so that no class mix is left to learn."""
     truth, shifted = np.eye(logits.shape[1])[labels], np.zeros(logits.shape)
     sizes = np.bincount(site)[site, None]
@@ -32,6 +33,21 @@ def with_site_intercepts(logits: np.ndarray, labels: np.ndarray, site: np.ndarra
         slope = sizes * _site_means(truth - softmax(logits + shifted, 1), site) - shifted
         shifted += slope / (sizes / 2 + 1)
     return logits + shifted
+
+
+def calibrated(
+    logits: np.ndarray, labels: np.ndarray, site: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The logits as sharp as these scans allow, with site intercepts; and the factor.
+
+    A network is right on its training scans more often than it says. A GCN would learn to repeat
+    its calls there, and would give a held-out scan its neighbours' class mix in their place.
+    """
+    tried = np.array(
+        [_with_site_intercepts(factor * logits, labels, site) for factor in SHARPENINGS]
+    )
+    best = log_softmax(tried, 2)[:, np.arange(len(labels)), labels].sum(1).argmax()
+    return tried[best], float(SHARPENINGS[best])
 
 
 def site_effects(correction: np.ndarray, labels: np.ndarray, site: np.ndarray) -> np.ndarray:
@@ -72,8 +88,9 @@ class Correction:
 
         logits = first model's + share x (GCN's - the site's effect on them).
 
-    The GCN starts at zero and learns from three quarters of the training patients, with an
-    intercept for each site that is then dropped. The last quarter decides the share, from 0 to 1.
+    The GCN starts at zero and learns from three quarters of the training patients. While it does,
+    the first model's logits are sharpened and each site has an intercept, so it can gain by
+    neither. The last quarter decides the share, from 0 to 1.
 
     Args:
         levelled: first take each cluster's mean residual out of the first model's logits. That is

@@ -196,7 +196,7 @@ class PopulationGcn(Method):
         offset = np.tile(np.log(fold.prior), (len(training), 1))
         if self.correction:
             known = logits_of(nodes.scores[training]), nodes.labels[training]
-            offset[training] = corrections.with_site_intercepts(*known, _sites(graph)[training])
+            offset[training] = corrections.calibrated(*known, _sites(graph)[training])[0]
             nodes = nodes._replace(labels=np.where(_parts(graph, fold) == 0, -1, nodes.labels))
         key, own = stage_key(fold.seed, fold.number, Stage.GRAPH), fold.method
         settings = {
@@ -234,11 +234,11 @@ class PopulationGcn(Method):
             rows, each = np.flatnonzero(part >= 0), np.array([*islice(results, corrections.PARTS)])
             correction = each[part[rows], rows].astype(float)
             labels, site, check = graph.nodes.labels[rows], _sites(graph)[rows], part[rows] == 0
-            start = corrections.with_site_intercepts(
+            start, factor = corrections.calibrated(
                 logits_of(graph.nodes.scores[rows]), labels, site
             )
             given = start, correction, labels, site, graph.patient[rows]
-            kept = corrections.share_to_keep(*(values[check] for values in given))
+            kept = corrections.share_to_keep(*(values[check] for values in given)) / factor
             effects = corrections.site_effects(correction, labels, site).astype(np.float32)
             found.append(({"site_effect": effects}, {"correction_kept": kept}))
         return found

@@ -152,7 +152,9 @@ def _parts(value: Any) -> tuple[Any, ...]:
         module, code = value.__globals__.get("__name__", ""), value.__code__
         given = value.__defaults__, value.__kwdefaults__
         if known := _installed(module, code.co_filename):
-            return known, code.co_qualname, code.co_firstlineno, *given, _closure(value)
+            # Optax's cosine schedule turns its whole number of steps into a float when first used.
+            cells = {k: float(v) if type(v) is int else v for k, v in _closure(value).items()}
+            return known, code.co_qualname, code.co_firstlineno, *given, cells
         return code, *given, _named_globals(value)
     if isinstance(value, CodeType):
         return value.co_code, value.co_consts, value.co_names

@@ -97,15 +97,16 @@ def test_a_directed_edge_carries_one_way(tmp_path):
 
 @dataclass(frozen=True)
 class Memorising(ctgcn.Method):
-    """A network on noise: sure of its training scans, and at chance on the others."""
+    """A network on noise: right on its training scans, and at chance on the others."""
 
     def fit(self, data, folds, runtime):
         return [ctgcn.Fitted({}) for _ in folds]
 
     def predict(self, data, folds, fits, runtime):
         for fold in folds:
-            x = data.inputs + 3 * np.where(fold.training, 2 * fold.target - 1, 0)[:, None]
-            ill = 1 / (1 + np.exp(-x[:, 0]))
+            x = data.inputs * [1, 0.3, 0.3, 0.3]
+            x[:, 0] += 2 * np.where(fold.training, 2 * fold.target - 1, 0)
+            ill = 1 / (1 + np.exp(-x[:, 0] / 2))
             yield ctgcn.Predictions(np.c_[1 - ill, ill], x)
 
 
@@ -119,7 +120,7 @@ def test_the_correction_gains_nothing_from_a_vendors_class_mix(first, tmp_path):
     found = run(
         ctgcn.cohort_from_arrays(rng.normal(size=(300, 4)), table), methods, 2, workdir=tmp_path
     )
-    assert abs(auc(found, "gcn") - auc(found, "cnn")) < 0.03
+    assert abs(auc(found, "gcn") - auc(found, "cnn")) < 0.01
     assert auc(found, "gcn") < 0.6
     assert "better" not in (verdict(found, "gcn"), verdict(found, "paper"))
     assert "vendor" in found.analysis["warnings"][0]

@@ -244,3 +244,11 @@ def test_other_numbers_in_a_librarys_objects_differ_and_equal_ones_do_not():
     first, again = (list(map(identity, values())) for _ in range(2))
     assert first == again
     assert [n for n, one in enumerate(first) if first.count(one) > 1] == []
+
+
+def test_a_schedule_is_the_same_after_it_was_used():
+    schedule = optax.cosine_decay_schedule(0.1, 10)
+    before = identity(optax.adam(schedule))
+    schedule(3)
+    assert identity(optax.adam(schedule)) == before
+    assert identity(optax.adam(optax.cosine_decay_schedule(0.1, 11))) != before
