@@ -12,9 +12,10 @@ from ctgcn.evaluation.splits import Splitting
 from ctgcn.recipes import covid
 from ctgcn.recipes.config import SALIENCY_MAPS, Config
 from ctgcn.recipes.copd import COPD
-from ctgcn.recipes.experiment import Methods, run
+from ctgcn.recipes.experiment import run
 from ctgcn.recipes.features import FEATURES
 from ctgcn.recipes.images import PSO_SVM, SLICES, XRAY
+from ctgcn.recipes.sweeps import Methods
 from ctgcn.reporting.console import Console
 from ctgcn.study.predict import predict_with
 from ctgcn.study.storage.model import Model, open_model

@@ -10,7 +10,8 @@ from ctgcn.data.synthetic.phantom import with_emphysema
 from ctgcn.errors import InputError
 from ctgcn.recipes import networks
 from ctgcn.recipes.config import Config
-from ctgcn.recipes.experiment import Experiment, Methods
+from ctgcn.recipes.experiment import Experiment
+from ctgcn.recipes.sweeps import Methods
 from ctgcn.reporting.console import Console
 
 PAPER = {

@@ -8,7 +8,8 @@ from dataclasses import replace
 import ctgcn
 from ctgcn.recipes import networks, population
 from ctgcn.recipes.config import Config
-from ctgcn.recipes.experiment import Experiment, Methods
+from ctgcn.recipes.experiment import Experiment
+from ctgcn.recipes.sweeps import Methods
 from ctgcn.reporting.console import Console
 from ctgcn.study.datasets import PHANTOM_SHAPE
 

@@ -10,13 +10,11 @@ from ctgcn.data.scans.files import AnyPath
 from ctgcn.errors import InputError
 from ctgcn.recipes import networks, population
 from ctgcn.recipes.config import Config
+from ctgcn.recipes.sweeps import Methods, Point, variations
 from ctgcn.reporting.console import Console
-from ctgcn.spelling import spell
 from ctgcn.study.storage import format3
 from ctgcn.study.storage.workdir import read_record
-from ctgcn.training.identity import identity
 
-Methods = dict[str, "ctgcn.Method"]
 DESIGN = ("folds", "seeds", "seed", "split", "holdout", "positive", "balance", "specificity")
 MACHINE = ("memory_gb", "side_by_side")
 SCORE_NEW_SCANS = ("cnn", "linear", "pso_svm", "gcn")
@@ -26,7 +24,7 @@ class Experiment(NamedTuple):
     """A paper's recipe. Its methods are made last: they load JAX, and a mistake should not wait."""
 
     name: str
-    choices: tuple[str, ...]  # for `methods`
+    choices: tuple[str, ...]  # for `methods`, the first model first
     # The cohort as this experiment takes it, and the defaults that follow from it.
     adapt: Callable[["ctgcn.Cohort", Config, Console], tuple["ctgcn.Cohort", Config]]
     defaults: Callable[[Config, float], Config]  # given how many scans a fold trains on
@@ -58,12 +56,6 @@ class _Reading:
         return getattr(self._config, name)
 
 
-def _shareable(name: str, value: Any, config: Config) -> Any:
-    """Weights are named by their content, since settings are shared and paths are not."""
-    weights = name == "weights" and networks.starting_weights(replace(config, weights=value))
-    return weights.name if weights else value
-
-
 def _as_begun(config: Config, workdir: AnyPath | None) -> Config:
     """The command that made a finished workdir of format 3 opens it, though defaults have moved."""
     folder = Path(workdir or "").expanduser()
@@ -74,41 +66,17 @@ def _as_begun(config: Config, workdir: AnyPath | None) -> Config:
     return config.with_defaults({name: old[name] for name in format3.RENEWED if name in old})
 
 
-def _variations(
-    asked: Config, config: Config, make: Callable[[dict[str, Any]], Methods]
-) -> Methods:
-    """Each method at each point of the sweep, named by the swept settings that change it."""
-    points, main = asked.points(), make({})
-    made = [make(point) for point in points]
-    found: Methods = {}
-    for name in config.methods if points else ():
-        codes = [identity(each[name]) for each in made]
-        matter = [
-            setting
-            for setting in points[0]
-            if _matters(setting, points, codes)
-            or identity(make({setting: points[0][setting]})[name]) != identity(main[name])
-        ]
-        for point, each in zip(points, made, strict=True) if matter else ():
-            changes = (f"{k}={spell(_shareable(k, point[k], config), '+')}" for k in matter)
-            found[f"{name}@{' '.join(changes)}"] = each[name]
-    return found
-
-
-def _matters(setting: str, points: list[dict[str, Any]], codes: list[str]) -> bool:
-    """Whether two points that differ in this setting alone give different methods."""
-    others = [tuple(value for name, value in point.items() if name != setting) for point in points]
-    return len(set(zip(others, codes, strict=True))) > len(set(others))
-
-
 def _provenance(name: str, asked: Config, config: Config, read: set[str]) -> "ctgcn.Provenance":
+    """config.json has the settings that were `read`. A remark names others given."""
     read |= {*DESIGN, "methods", "recipe", "controls", "sweep", "filtering"}
     settings = {
-        f.name: _shareable(f.name, getattr(config, f.name), config)
+        f.name: networks.shareable(f.name, getattr(config, f.name), config)
         for f in fields(config)
         if f.name in read
     }
-    settings["sweep"] = [(k, [_shareable(k, v, config) for v in each]) for k, each in config.sweep]
+    settings["sweep"] = [
+        (k, [networks.shareable(k, v, config) for v in each]) for k, each in config.sweep
+    ]
     # These stand in for a setting that is read, where that is not given.
     read |= {"epochs"} if "gcn_epochs" in read else set()
     read |= {"epochs", "gcn_epochs", "gcn_l2"} if "parisot_l2" in read else set()
@@ -116,11 +84,34 @@ def _provenance(name: str, asked: Config, config: Config, read: set[str]) -> "ct
         raise InputError(f"--sweep={min(foreign)} does not apply to this {name} study.")
     given = (f.name for f in fields(asked) if getattr(asked, f.name) != f.default)
     unused = [setting for setting in given if setting not in (*read, *MACHINE)]
-    remarks = [f"This {name} study does not use these settings: {', '.join(unused)}."] * bool(
-        unused
-    )
+    remark = f"This {name} study does not use these settings: {', '.join(unused)}."
     backbones = (config.backbone or "", *dict(config.sweep).get("backbone", ()))
-    return ctgcn.Provenance(name, settings, any(":" in one for one in backbones), remarks)
+    own_code = any(":" in backbone for backbone in backbones)
+    return ctgcn.Provenance(name, settings, own_code, [remark] if unused else [])
+
+
+def _plan(
+    experiment: Experiment, cohort: "ctgcn.Cohort", asked: Config, quiet: bool
+) -> "ctgcn.Study":
+    """Refuses what it can before any scan is read."""
+    takes_table = not experiment.inputs or (cohort.of_regions and experiment.name == "copd_cv")
+    if cohort.feature_names and not takes_table:
+        raise InputError(
+            "This takes scans. Features go with graph_cv, and tables of regions with copd_cv."
+        )
+    if "lungs_removed" in asked.controls and experiment.name != "covid_cv":
+        raise InputError(f"--controls=lungs_removed does not apply to {experiment.name}.")
+    configs = [experiment.resolve(replace(asked, **point)) for point in ({}, *asked.points())]
+    columns: list[str] = []
+    for config in configs:
+        columns += (*config.clusters, *config.phenotypes, *config.covariates)
+        builds_on_cnn = "cnn" in experiment.kept and config.methods != ("metadata",)
+        has_network = experiment.inputs and (builds_on_cnn or "cnn" in config.methods)
+        if has_network and (weights := networks.starting_weights(config)):
+            weights.check()
+    prepare = experiment.inputs(configs[0]) if experiment.inputs else None
+    design = {name: getattr(asked, name) for name in DESIGN}
+    return ctgcn.plan_study(cohort, prepare=prepare, columns=columns, quiet=quiet, **design)
 
 
 def run(
@@ -131,44 +122,20 @@ def run(
     quiet: bool,
     reuse: AnyPath | None = None,
 ) -> "ctgcn.Result":
-    given = config or Config()
+    given, read = config or Config(), set[str]()
     cohort, asked = experiment.adapt(cohort, _as_begun(given, workdir), Console(quiet))
-    if (
-        cohort.feature_names
-        and experiment.inputs
-        and not (cohort.of_regions and experiment.name == "copd_cv")
-    ):
-        raise InputError(
-            "This takes scans. Features go with graph_cv, and tables of regions with copd_cv."
-        )
-    early = [experiment.resolve(replace(asked, **point)) for point in ({}, *asked.points())]
-    if "lungs_removed" in asked.controls and experiment.name != "covid_cv":
-        raise InputError(f"--controls=lungs_removed does not apply to {experiment.name}.")
-    for one in early:  # weights that cannot be had stop the study before any scan is read
-        uses = "cnn" in one.methods or ("cnn" in experiment.kept and one.methods != ("metadata",))
-        if experiment.inputs and uses and (weights := networks.starting_weights(one)):
-            weights.check()
-    study = ctgcn.plan_study(
-        cohort,
-        prepare=experiment.inputs(early[0]) if experiment.inputs else None,
-        columns=[
-            name for one in early for name in (*one.clusters, *one.phenotypes, *one.covariates)
-        ],
-        quiet=quiet,
-        **{name: getattr(asked, name) for name in DESIGN},
-    )
-    read = set[str]()
+    study = _plan(experiment, cohort, asked, quiet)
 
-    def resolved(point: dict[str, Any]) -> Config:
-        changed = experiment.resolve(replace(asked, **point), study.training_size)
-        return cast(Config, _Reading(changed, read))
+    def at(point: Point) -> Config:
+        resolved = experiment.resolve(replace(asked, **point), study.training_size)
+        return cast(Config, _Reading(resolved, read))
 
-    config, made = experiment.resolve(asked, study.training_size), experiment.methods(resolved({}))
+    config, made = experiment.resolve(asked, study.training_size), experiment.methods(at({}))
     methods = {name: made[name] for name in config.methods}
-    methods |= _variations(asked, config, lambda point: experiment.methods(resolved(point)))
-    first = made.get("cnn", made.get("linear"))
-    filtered = config.filtering and first and "parisot" in experiment.choices
-    filtering = population.gcn(first, resolved({})) if filtered and first else None
+    methods |= variations(config, lambda point: experiment.methods(at(point)))
+    filtering = None
+    if config.filtering and "gcn_inductive" in experiment.choices:  # it has a population graph
+        filtering = population.gcn(made[experiment.choices[0]], at({}))
     return ctgcn.run_study(
         study,
         methods,

@@ -8,7 +8,8 @@ from ctgcn.data.synthetic.phantom import with_phantom_features
 from ctgcn.errors import InputError
 from ctgcn.recipes import population
 from ctgcn.recipes.config import Config
-from ctgcn.recipes.experiment import Experiment, Methods
+from ctgcn.recipes.experiment import Experiment
+from ctgcn.recipes.sweeps import Methods
 from ctgcn.reporting.console import Console
 
 PAPER = {**population.PAPER_GRAPH, "methods": ("linear", "gcn", "gcn_inductive", "metadata")}

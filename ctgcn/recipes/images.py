@@ -12,7 +12,8 @@ import ctgcn
 from ctgcn.data.synthetic.phantom import with_flat_phantoms
 from ctgcn.recipes import networks, population
 from ctgcn.recipes.config import AUTO, Config
-from ctgcn.recipes.experiment import Experiment, Methods
+from ctgcn.recipes.experiment import Experiment
+from ctgcn.recipes.sweeps import Methods
 from ctgcn.reporting.console import Console
 
 USUAL = {

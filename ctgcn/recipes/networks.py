@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -57,6 +58,12 @@ def starting_weights(config: Config) -> Any:
     if is_study(config.weights) or config.backbone not in (*LIGHT_BACKBONES, *IMAGENET_BACKBONES):
         return ctgcn.StudyWeights(config.weights)
     return ctgcn.TorchWeights(config.backbone, config.weights)
+
+
+def shareable(setting: str, value: Any, config: Config) -> Any:
+    """Weights are named by their content, since settings are shared and paths are not."""
+    weights = setting == "weights" and starting_weights(replace(config, weights=value))
+    return weights.name if weights else value
 
 
 def own_network(name: str) -> Callable[[int], Any]:

@@ -71,7 +71,7 @@ class Arms:
         self.plain = {name: method for name, method in methods.items() if "@" not in name}
         usual = {name: method for name, method in self.plain.items() if method.scores_new_scans}
         self.kept, self.salt = dict(usual if keep is None else keep), secrets.token_hex(16)
-        self._folds = self._make_folds(study.labels)
+        self.folds = self._make_folds(study.labels)
         self.reported = {name: self.arm(method) for name, method in methods.items()}
         for control in self.controls:
             self.reported |= {f"{name}@{control}": arm for name, arm in self._under(control)}
@@ -88,7 +88,7 @@ class Arms:
 
     def arm(self, method: Method) -> Arm:
         inputs = self.study.inputs and (inputs_of(method) or self.study.inputs)
-        return Arm(method, inputs, self.study.labels, self._folds)
+        return Arm(method, inputs, self.study.labels, self.folds)
 
     def _under(self, control: str) -> Iterator[tuple[str, Arm]]:
         study = self.study
@@ -115,7 +115,7 @@ class Arms:
         found: list[str] = []
         for name, method in self.methods.items():
             data = self.dataset(self.reported[name].inputs)
-            remarks = [remark for step in steps(method) for remark in step.check(data, self._folds)]
+            remarks = [remark for step in steps(method) for remark in step.check(data, self.folds)]
             found += remarks * (name in self.plain)
         self.require_unseen()
         return list(dict.fromkeys(found))
@@ -138,7 +138,7 @@ class Arms:
             inputs = self.reported[name].inputs
             sentences = [inputs.describe()] if inputs and method.sees_inputs else []
             for step in steps(method):
-                each = zip(self._folds, infos.get(identity(step), repeat({})), strict=False)
+                each = zip(self.folds, infos.get(identity(step), repeat({})), strict=False)
                 folds = [replace(fold, method=step, info=info) for fold, info in each]
                 sentences.append(step.describe(self.dataset(inputs), folds))
             same = told.get(sentences[-1]) if sentences[-1] else None

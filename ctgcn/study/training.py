@@ -51,6 +51,11 @@ def _all(jobs: Jobs) -> list[Job]:
     return [job for each in jobs.values() for job in each]
 
 
+def _by_step(by_fold: Sequence[Job]) -> list[tuple[Job, ...]]:
+    """For each step of a method in turn, its job in each fold."""
+    return list(zip(*(job.with_needs() for job in by_fold), strict=True))
+
+
 def find_reusable(
     folder: Path, arms: Arms, record: Record, required: bool
 ) -> dict[str, reuse.Reader]:
@@ -105,9 +110,7 @@ def _model_index(
         "fits": {place: entry(name) for name, place in places.items()},
         "replicas": {
             split.name: {"trained_on": np.flatnonzero(split.training), "prior": fold.prior}
-            for split, fold in zip(
-                study.splits, next(iter(arms.reported.values())).folds, strict=True
-            )
+            for split, fold in zip(study.splits, arms.folds, strict=True)
         },
     }
 
@@ -127,17 +130,16 @@ def _predictions(arms: Arms, jobs: Jobs, outputs: Mapping[str, Outputs]) -> pd.D
 
 def _losses(jobs: Jobs, outputs: Mapping[str, Outputs]) -> pd.DataFrame:
     """Under its method's name, or for a step that is not reported, under what it is."""
-    stages = dict(jobs)
+    stages: dict[str, Sequence[Job]] = dict(jobs)
     known = {each[0].name for each in jobs.values()}
     for name, each in jobs.items():
-        for step_jobs in zip(*(job.with_needs() for job in each), strict=True):
+        plain, at, suffix = name.partition("@")
+        for step_jobs in _by_step(each):
             if step_jobs[0].name not in known:
                 known.add(step_jobs[0].name)
-                step, (plain, at, suffix) = step_jobs[0].step, name.partition("@")
+                step = step_jobs[0].step
                 stage = getattr(step, "column", step.checkpoint) + at + suffix
-                stages = {
-                    f"{plain} {stage}" if stage in stages else stage: list(step_jobs)
-                } | stages
+                stages[f"{plain} {stage}" if stage in stages else stage] = step_jobs
     rows = [
         (stage, job.fold.seed, job.fold.number, epoch, float(loss))
         for stage, each in sorted(stages.items(), key=lambda pair: pair[1][0].depth)
@@ -173,6 +175,38 @@ def _fit_all(
     return outputs
 
 
+def _describe(arms: Arms, jobs: Jobs, outputs: Mapping[str, Outputs]) -> dict[str, Any]:
+    infos = {
+        identity(step_jobs[0].step): [outputs[job.name].info for job in step_jobs]
+        for name in arms.plain
+        for step_jobs in _by_step(jobs[name])
+    }
+    return arms.describe(infos)
+
+
+def _save_results(
+    arms: Arms, jobs: Jobs, outputs: Mapping[str, Outputs], words: Mapping[str, Any], folder: Path
+) -> None:
+    study = arms.study
+    for name in arms.plain:
+        found: list[Any] = [outputs[job.name].predictions for job in jobs[name]]
+        if found[0].regions is not None:
+            save_held_out_regions(arms, arms.reported[name].inputs, found, folder)
+            break
+    rows = _predictions(arms, jobs, outputs)
+    store.write_csv(folder / "training.csv", _losses(jobs, outputs))
+    first = rows[rows.method == next(iter(arms.plain))]
+    store.write_csv(folder / "splits.csv", first[["id", "patient", "seed", "fold"]])
+    remarks = scoring.save_predictions(folder, rows)
+    if moved := [fold.prior for fold in arms.folds if np.ptp(fold.prior)]:
+        remarks.append(scoring.class_rule(study.classes, study.positive, np.mean(moved, 0)))
+    more = {"remarks": remarks, "description": words, "corrections": _corrections(jobs, outputs)}
+    held_out_site = study.splitting.held_out_site
+    scoring.save_evaluation(
+        folder, study.cases, study.columns, rows, study.classes, study.scoring, held_out_site, more
+    )
+
+
 def train(
     arms: Arms,
     folder: Path,
@@ -181,6 +215,7 @@ def train(
     reusable: Mapping[str, reuse.Reader],
     filtering: Any,
 ) -> None:
+    """Fits what an earlier attempt or `reusable` does not have. The leading host saves it all."""
     study, kept_arms = arms.study, {name: arms.arm(method) for name, method in arms.kept.items()}
     jobs, kept = _jobs(arms, arms.reported), _jobs(arms, kept_arms)
     fits = Fits(folder, model_folders(kept))
@@ -197,30 +232,8 @@ def train(
         save_filtering(arms, filtering, fits, runtime, folder)
     if not hosts.leads():
         return
-
-    infos = {
-        identity(each[0].step): [outputs[job.name].info for job in each]
-        for name in arms.plain
-        for each in zip(*(job.with_needs() for job in jobs[name]), strict=True)
-    }
-    words = arms.describe(infos)
+    words = _describe(arms, jobs, outputs)
     index = _model_index(arms, kept, outputs, folder / "model") | {"description": words}
     earlier = [weights.model for weights in arms.earlier_studies()]
     write_index(folder / "model", study.cases, record, index, earlier)
-    for name in arms.plain:
-        found: list[Any] = [outputs[job.name].predictions for job in jobs[name]]
-        if found[0].regions is not None:
-            save_held_out_regions(arms, arms.reported[name].inputs, found, folder)
-            break
-    rows = _predictions(arms, jobs, outputs)
-    store.write_csv(folder / "training.csv", _losses(jobs, outputs))
-    first = rows[rows.method == next(iter(arms.plain))]
-    store.write_csv(folder / "splits.csv", first[["id", "patient", "seed", "fold"]])
-    remarks = scoring.save_predictions(folder, rows)
-    if moved := [job.fold.prior for job in jobs[next(iter(arms.plain))] if np.ptp(job.fold.prior)]:
-        remarks.append(scoring.class_rule(study.classes, study.positive, np.mean(moved, 0)))
-    more = {"remarks": remarks, "description": words, "corrections": _corrections(jobs, outputs)}
-    held_out_site = study.splitting.held_out_site
-    scoring.save_evaluation(
-        folder, study.cases, study.columns, rows, study.classes, study.scoring, held_out_site, more
-    )
+    _save_results(arms, jobs, outputs, words, folder)

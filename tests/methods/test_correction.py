@@ -16,8 +16,8 @@ def test_calibration_finds_the_factor_and_each_sites_class_mix():
     logits, factor = calibrated(LOGITS, LABELS, SITE)
     assert factor == 4
     for site in (0, 1):
-        expected = softmax(logits[SITE == site], 1)[:, 1].mean()
-        assert expected == pytest.approx(LABELS[SITE == site].mean(), abs=0.01)
+        expected = softmax(logits[site == SITE], 1)[:, 1].mean()
+        assert expected == pytest.approx(LABELS[site == SITE].mean(), abs=0.01)
 
 
 def test_a_correction_that_repeats_the_first_model_or_the_site_is_not_kept():
