@@ -10,7 +10,8 @@ from ctgcn.reporting.tables import Saved
 
 NO_PAIRS = (
     "There is no AUC: no fold holds out scans of {}, and the scores of different folds' models "
-    "cannot be ranked together. Use fewer, larger folds."
+    "cannot be ranked together. The other metrics are biased low, since each fold's held-out "
+    "class is the rarer for it in training. Use fewer, larger folds."
 )
 VERDICTS = {
     "better": "{method} is better than {against}",
