@@ -182,7 +182,8 @@ def torch_gcn(fits: int, geometric: bool = False) -> tuple[Work, Work]:
 def jax_regions(epochs: int) -> Work:
     from ctgcn.graphs.regions import region_graphs
     from ctgcn.models.regions import RegionNetwork
-    from ctgcn.training import devices, regions
+    from ctgcn.training import regions
+    from ctgcn.training.hardware import devices
     from ctgcn.training.loop import Task
     from ctgcn.training.runtime import Runtime
 
