@@ -75,22 +75,24 @@ def finding(config: Saved, metrics: Saved, analysis: Saved) -> list[str]:
 def print_results(config: Saved, metrics: Saved, analysis: Saved, console: Console) -> None:
     def show(heading: str, rows: tables.Rows) -> None:
         if len(rows) > 1:
-            console.say(f"\n{heading}")
+            console.say(heading)
             console.table(tables.as_text(rows))
 
     if metrics:
         kind = "external validation" if config["experiment"] == "predict" else "held-out results"
         title = f"SYNTHETIC {kind}" if config["synthetic"] else kind.capitalize()
-        title = f"{title}, with 95% patient-level intervals. For research, not diagnosis."
+        title = f"\n{title}, with 95% patient-level intervals. For research, not diagnosis."
         show(title, tables.main_rows(metrics, analysis, config))
-        for name, meaning in analysis["description"].get("summaries", {}).items():
-            if name.startswith("gcn"):  # what that means differs between the experiments
-                console.say(f"{name} {meaning}.")
         show("Your own metrics:", tables.metrics_rows(metrics, analysis["own_metrics"], config))
         show("Each class against the rest:", tables.class_rows(analysis["by_class"]))
         show(f"Each held-out {analysis['held_out_site']}:", tables.site_rows(analysis, config))
+        for name, meaning in analysis["description"].get("summaries", {}).items():
+            if name.startswith("gcn"):  # what that means differs between the experiments
+                console.say(f"{name} {meaning}.")
     for line in finding(config, metrics, analysis) + analysis.get("remarks", []):
         console.say(line)
     for warning in analysis.get("warnings", []):
         console.say(f"WARNING: {warning}")
-    show("Among scans that agree in such a column:", tables.within_rows(analysis.get("within", [])))
+    show(
+        "\nAmong scans that agree in such a column:", tables.within_rows(analysis.get("within", []))
+    )

@@ -67,6 +67,13 @@ def compare(
 
     Returns:
         The first minus the second, for their main methods and each method that both have.
+
+    Example:
+        >>> import ctgcn
+        >>> cohort = ctgcn.cohort_from_arrays([[n % 2, n] for n in range(8)], {"label": [0, 1] * 4})
+        >>> run = ctgcn.cross_validate(cohort, {"linear": ctgcn.Linear()}, folds=2, quiet=True)
+        >>> compare(run.workdir, run.workdir, quiet=True).differences[0]["metrics"]["auc"]["value"]
+        0.0
     """
     a, b, console = _read(first), _read(second), Console(quiet)
     common, classes = _common_scans(a, b), a.record["classes"]

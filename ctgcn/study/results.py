@@ -68,6 +68,13 @@ def open_result(workdir: AnyPath, quiet: bool = False) -> Result:
 
     Returns:
         The metrics, predictions and analysis.
+
+    Example:
+        >>> import ctgcn
+        >>> cohort = ctgcn.cohort_from_arrays([[n % 2, n] for n in range(8)], {"label": [0, 1] * 4})
+        >>> run = ctgcn.cross_validate(cohort, {"linear": ctgcn.Linear()}, folds=2, quiet=True)
+        >>> open_result(run.workdir, quiet=True).metrics == run.metrics
+        True
     """
     folder = Path(workdir).expanduser()
     if require_finished(folder)["format"] == 3:

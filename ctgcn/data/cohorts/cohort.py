@@ -118,6 +118,12 @@ def open_cohort(
             `data` may be one scan, and only folders with such names are class folders.
         known_features: a model's features. Columns with these names are features, whatever they
             look like.
+
+    Example:
+        >>> import ctgcn
+        >>> manifest = ctgcn.write_phantom("example", patients=2)
+        >>> [entry.label for entry in open_cohort(manifest).entries]
+        ['normal', 'covid']
     """
     path, root = _absolute(data), None if scans is None else _absolute(scans)
     cache_folder = None if cache_dir is None else _absolute(cache_dir)

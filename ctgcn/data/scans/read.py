@@ -178,6 +178,12 @@ def read_scan(path: AnyPath, series: str | int = "") -> Scan:
 
     Raises:
         InputError: naming the path and what is wrong with it.
+
+    Example:
+        >>> import ctgcn
+        >>> manifest = ctgcn.write_phantom("example", patients=2)
+        >>> read_scan("example/scans/phantom-0001.nii.gz").voxels.shape
+        (64, 64, 32)
     """
     with _naming(path):
         scan = Files(Path(path), str(series)).read()
@@ -195,6 +201,12 @@ def read_image(path: AnyPath) -> np.ndarray:
 
     Raises:
         InputError: naming the path and what is wrong with it.
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.linear_gradient("L").resize((40, 30)).save("film.png")
+        >>> read_image("film.png").shape
+        (30, 40)
     """
     with _naming(path):
         return images.grey(Picture(Path(path)).read())

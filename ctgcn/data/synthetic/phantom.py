@@ -50,7 +50,12 @@ class Phantom(Synthetic):
 
 
 def phantom_cohort(patients: int = PHANTOM_PATIENTS, cache_dir: AnyPath | None = None) -> Cohort:
-    """Every second patient is ill. Vendor and hospital are drawn without regard to that."""
+    """Every second patient is ill. Vendor and hospital are drawn without regard to that.
+
+    Example:
+        >>> [entry.label for entry in phantom_cohort(2).entries]
+        ['normal', 'covid']
+    """
     if not 2 <= patients <= MOST_PATIENTS:
         raise InputError(f"A phantom cohort has 2 to {MOST_PATIENTS} patients, not {patients}.")
     entries = []

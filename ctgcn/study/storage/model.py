@@ -190,6 +190,13 @@ def load_model(workdir: AnyPath) -> dict[str, Any]:
     Returns:
         model.json, with the checkpoints as NumPy arrays under their folders' names, as in
         `["replicas"]["seed0-fold0"]["cnn"]`. docs/workdir.md lists them.
+
+    Example:
+        >>> import ctgcn
+        >>> cohort = ctgcn.cohort_from_arrays([[n % 2, n] for n in range(8)], {"label": [0, 1] * 4})
+        >>> run = ctgcn.cross_validate(cohort, {"linear": ctgcn.Linear()}, folds=2, quiet=True)
+        >>> list(load_model(run.workdir)["replicas"]["seed0-fold0"])
+        ['trained_on', 'prior', 'linear']
     """
     from ctgcn.training import checkpoints  # slow to load
 
