@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 import ctgcn
 
 # Compiling is most of the tests' time. The commands that they start inherit this.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile(

@@ -74,6 +74,22 @@ def test_the_gain_comes_through_the_edges(tmp_path):
         assert saved["gcn-4"]["params"]["graph"]["strangers"] < -0.2
 
 
+def test_new_scans_get_the_correction_that_held_out_ones_got(tmp_path):
+    x, table = families()
+    table["split"] = np.where(table.pop("fold"), "train", "test")
+    table["hospital"] = table.family // 10
+    graph = ctgcn.PopulationGraph(clusters=("family",), phenotypes=())
+    gcn = ctgcn.PopulationGcn(
+        LINEAR, graph=graph, correction=ctgcn.Correction(), inductive=True, **SMALL
+    )
+    methods, test = {"linear": LINEAR, "gcn": gcn}, table.split == "test"
+    study = run(ctgcn.cohort_from_arrays(x, table), methods, split="column", workdir=tmp_path)
+    new = ctgcn.cohort_from_arrays(x[test], table[test])
+    scored = ctgcn.predict(tmp_path, new, tmp_path / "new", methods=methods, quiet=True)
+    np.testing.assert_allclose(scored.predictions.p_1, study.predictions.p_1, atol=1e-5)
+    assert auc(scored, "gcn") > auc(scored, "linear") + 0.05
+
+
 def test_a_directed_edge_carries_one_way(tmp_path):
     """Each scan hears from earlier relatives alone, so a later one's features cannot move it."""
 

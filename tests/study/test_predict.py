@@ -35,7 +35,9 @@ def rows(folder):
 @pytest.fixture(scope="module")
 def study(folder, rows):
     cohort = open_cohort(write_manifest(folder / "manifest.csv", rows))
-    return covid_cv(cohort, replace(TINY_CONFIG, split="column", seeds=2), folder / "run")
+    # So tiny a cohort keeps none of a correction, and its gcn would only repeat the CNN.
+    config = replace(TINY_CONFIG, split="column", seeds=2, gcn_start="prior")
+    return covid_cv(cohort, config, folder / "run")
 
 
 @pytest.fixture
