@@ -3,6 +3,7 @@ from functools import partial
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 from ctgcn import Augmentation, Cnn3d, InputError, Mirrors
@@ -29,8 +30,8 @@ def trainer(network=NETWORK, volumes=VOLUMES, **changed):
     return ImageTrainer(network, volumes, 8, replace(RUNTIME, **changed))
 
 
-def fit(trainer, fits):
-    return trainer.fit(Classification(trainer.network, augment=Augmentation()), fits)
+def fit(trainer, fits, optimizer=None):
+    return trainer.fit(Classification(trainer.network, None, optimizer, Augmentation()), fits)
 
 
 def assert_close(a, b, tolerance=0.0):
@@ -76,8 +77,9 @@ def test_folds_together_a_few_steps_at_a_time_equal_folds_one_by_one(layout, mon
     ids=str,
 )
 def test_other_arithmetic_trains_alike(change, tolerance):
+    # Plain steps, since Adam would blow up the rounding of a zero gradient.
     (found,), (expected,) = (
-        fit(trainer(n), [fold(0)]) for n in (replace(NETWORK, **change), NETWORK)
+        fit(trainer(n), [fold(0)], optax.sgd(0.02)) for n in (replace(NETWORK, **change), NETWORK)
     )
     assert_close(found.losses, expected.losses, tolerance)
     assert {leaf.dtype for leaf in jax.tree.leaves(found.variables)} == {np.dtype("f")}
