@@ -11,8 +11,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import ConvergenceWarning
 
-from ctgcn.data.cohorts.columns import require_columns
-from ctgcn.data.names import known
+from ctgcn.data.cohorts.columns import require_columns, varies
 from ctgcn.evaluation.estimators import class_probabilities
 from ctgcn.evaluation.screening import interpret, metadata_scores
 from ctgcn.methods.base import Dataset, Fitted, Fold, Method, Predictions, code_name
@@ -232,7 +231,7 @@ class Metadata(Method):
         return [Predictions(fit.state["scores"]) for fit in fits]
 
     def describe(self, data: Dataset, folds: Sequence[Fold]) -> str:
-        varied = [n for n in self._columns(data) if len(set(map(known, set(data.columns[n])))) > 1]
+        varied = [name for name in self._columns(data) if varies(data.columns[name])]
         if not varied:
             return "The metadata baseline had no column that varies, so it gave the class shares."
         return f"The metadata baseline was a logistic regression on {', '.join(varied)}."

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from flax import linen as nn
 
-from ctgcn.data.cohorts.columns import find_column
-from ctgcn.data.names import known
+from ctgcn.data.cohorts.columns import find_column, varies
 from ctgcn.graphs.population import KERNELS, PopulationGraph, parse_phenotype
 from ctgcn.methods.base import Dataset, Fold, code_name
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 def _varying(data: Dataset, names: Sequence[str]) -> list[str]:
     """A column that is the same or unknown throughout shapes no edge."""
     columns = {name: find_column(data.columns, name) for name in names}
-    return [n for n, c in columns.items() if c and len(set(map(known, set(data.columns[c])))) > 1]
+    return [name for name, column in columns.items() if column and varies(data.columns[column])]
 
 
 def _edges(method: "PopulationGcn", data: Dataset, folds: Sequence[Fold]) -> str:

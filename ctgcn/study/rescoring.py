@@ -13,6 +13,7 @@ import pandas as pd
 
 from ctgcn.evaluation.analysis import fold_numbers
 from ctgcn.evaluation.bootstrap import Scoring
+from ctgcn.evaluation.splits import Splitting
 from ctgcn.reporting import store
 from ctgcn.study import scoring
 from ctgcn.study.storage import checksums, format3
@@ -84,7 +85,7 @@ def rescore(
         "remarks": [*old["remarks"], f"{REMARK} {LEVELLED}" if levelled else REMARK],
         "description": description or {"design": format3.NO_DESCRIPTION},
     }
-    site = settings.get("split") if settings.get("split") in ("hospital", "vendor") else None
+    site = Splitting(split=settings.get("split", "patient")).held_out_site
     how = Scoring(classes.index(positive), settings["specificity"])
     columns = scans[["vendor", "hospital"]] if columns is None else columns
     scoring.evaluate(folder, scans, columns, rows[rows.label != ""], classes, how, site, more)

@@ -89,6 +89,11 @@ def find_column(columns: pd.DataFrame, name: str) -> str | None:
     return next((by_key[spelling] for spelling in tried if spelling in by_key), None)
 
 
+def varies(cells: pd.Series) -> bool:
+    """Whether a column is not the same, or unknown, throughout."""
+    return len(set(map(known, set(cells)))) > 1
+
+
 def require_columns(columns: pd.DataFrame, names: Sequence[str], flag: str) -> list[str]:
     found = [find_column(columns, name) for name in names]
     if None in found:

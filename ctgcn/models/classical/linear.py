@@ -63,10 +63,6 @@ class Linear(NamedTuple):
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         return softmax(Scaler(*self.scaler).apply(features) @ self.weights + self.bias, 1)
 
-    def fill(self, features: np.ndarray) -> np.ndarray:
-        """With the training rows' medians in the empty cells."""
-        return filled(features, Scaler(*self.scaler).median)
-
     def slopes(self) -> np.ndarray:
         """Of the logits along each feature, at its median."""
         scaler = Scaler(*self.scaler)
