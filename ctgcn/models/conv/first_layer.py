@@ -1,77 +1,172 @@
 """A 3-wide convolution of few input channels together with its max-pool: a network's first layer.
 
-Patches are gathered a few planes at a time, as in im2col, with the members of each 2-wide pooling
-window as separate columns. The product is pooled while it is in the cache, so the unpooled image
-is never stored.
+So few channels starve a matrix product. Here each pooled value is one element-wise expression
+with the features innermost, which keeps the kernel in registers and never stores the unpooled
+image. A loop of XLA's has only one result, so the lowest bits of each value say which member of
+its pooling window was the largest. That moves the value by less than a millionth of itself.
 """
 
+from collections.abc import Sequence
+from functools import partial, reduce
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import CustomVJPPrimal
 
-from ctgcn.models.conv.loops import in_chunks, permute, unfused
-from ctgcn.models.conv.pooling import max_over
+from ctgcn.models.conv.loops import chunk_size, unfused
 
-# Windows in one product: its result then stays in the core's own cache.
-CHUNK_WINDOWS = 512
-# (tap, member): what is read along a padded axis, counted from the window's start.
-PLACES = np.arange(3)[:, None] + np.arange(2)
-
-
-def _by_place(x: Array, halves: list[int]) -> Array:
-    """Each padded plane as (channel, odd row, place along the last axis, row pair, window).
-
-    What one tap and member reads in all of a plane's windows is then one contiguous run.
-    """
-    spare = [(1, 1 + size % 2) for size in x.shape[1:-1]]
-    x = jnp.pad(jnp.moveaxis(x, -1, 2), [(0, 0), spare[0], (0, 0), *spare[1:]])
-    x = unfused(lambda v: jnp.stack([v[..., p::2][..., : halves[-1]] for p in range(4)], 3), x)
-    if len(halves) == 3:
-        x = permute(x.reshape(-1, 4, halves[1] + 1, 2, halves[2]), (0, 3, 1, 2, 4))
-    return x.ravel()
+LANES = 16  # of the widest vectors. Other numbers of features are several times slower.
+# Of the output's gradient, which every tap of the kernel reads from the core's own cache.
+CHUNK_FLOATS = 2**17
+SUMMED_WINDOWS = 8  # in one expression, before a reduction adds up the rest
 
 
-def _starts_in_plane(channels: int, halves: list[int]) -> np.ndarray:
-    """Of the runs, as (middle tap, last tap, channel, middle member, last member)."""
-    middle, rows = (PLACES, halves[1] + 1) if len(halves) == 3 else (np.zeros((1, 1), int), 1)
-    middle, last = middle[:, None, None, :, None], PLACES[None, :, None, None, :]
-    channel = np.arange(channels)[:, None, None] * middle.shape[3]
-    return (((channel + middle % 2) * 4 + last) * rows + middle // 2) * halves[-1]
+def _bits(x: Array) -> Array:
+    return x.view(f"int{8 * x.itemsize}")
 
 
-def _past_the_end(sizes: list[int], planes: int) -> list[np.ndarray]:
-    """Marks the second member of the last window along each odd axis but the first."""
+def _with_member(x: Array, member: Array) -> Array:
+    return (_bits(x) & ~7 | member & 7).view(x.dtype)
+
+
+def _padded(x: Array) -> Array:
+    """With a border of zeros, and to even sizes."""
+    return jnp.pad(x, [(0, 0), *((1, 1 + size % 2) for size in x.shape[1:-1]), (0, 0)])
+
+
+def _pooled(sizes: Sequence[int], padded: Array, kernel: Array) -> Array:
     rank, halves = len(sizes), [-(-size // 2) for size in sizes]
-    _, *index = np.indices((1, *[2] * rank, planes, *halves[1:]))
-    marks = (2 * index[rank + axis] + index[axis] == sizes[axis] for axis in range(1, rank))
-    return [mark.reshape(1, 2**rank, -1) for mark in marks if mark.any()]
+
+    def at(place: Sequence[int], channel: int) -> Array:
+        ends = (start + 2 * half - 1 for start, half in zip(place, halves, strict=True))
+        box = (0, *place, channel), (len(padded), *ends, channel + 1)
+        return lax.slice(padded, *box, (1, *[2] * rank, 1))
+
+    inputs = {
+        (*p, c): at(p, c) for *p, c in np.ndindex(*[4] * rank, padded.shape[-1])
+    }  # fmt: skip
+    shape = (len(padded), *halves, kernel.shape[-1])
+    inputs = {key: jnp.broadcast_to(value, shape) for key, value in inputs.items()}
+    taps = {tap: jnp.broadcast_to(kernel[tap], shape) for tap in np.ndindex(*kernel.shape[:-1])}
+
+    def output(member: tuple[int, ...]) -> Array:
+        terms = (lax.mul(inputs[*np.add(tap, (*member, 0))], w) for tap, w in taps.items())
+        y = reduce(lax.add, terms)
+        for axis, size in enumerate(sizes):
+            if member[axis] and size % 2:
+                y = jnp.where(lax.broadcasted_iota(int, shape, 1 + axis) < size // 2, y, -jnp.inf)
+        return y
+
+    outputs = [output(member) for member in np.ndindex(*[2] * rank)]
+    best = reduce(jnp.maximum, outputs)
+    argmax = jnp.zeros_like(_bits(best))
+    for number, y in reversed(list(enumerate(outputs))):  # like PyTorch, the first of a tie
+        argmax = jnp.where(y == best, number, argmax)
+    return _with_member(best, argmax)
+
+
+def _at_argmax(candidates: list[Array], marked: Array) -> Array:
+    candidates = [jnp.broadcast_to(one, marked.shape) for one in candidates]
+    bit, member = 1, _bits(marked)
+    while len(candidates) > 1:
+        is_second = member & bit != 0
+        candidates = list(map(partial(lax.select_n, is_second), candidates[::2], candidates[1::2]))
+        bit *= 2
+    return candidates[0]
+
+
+def _tap_gradient(tap: int, shifted: Array, marked: Array) -> Array:
+    """Partial sums for `tap` of the last axis. `shifted` has moved the others' taps to 0."""
+    rank, windows = shifted.ndim - 2, marked.shape[-2]
+    step = chunk_size(windows, SUMMED_WINDOWS)
+    shape = (*marked.shape[:-2], windows // step, shifted.shape[-1], marked.shape[-1])
+
+    def term(first: int) -> Array:
+        def at(*member: int) -> Array:
+            start = (0, *member[:-1], 2 * first + member[-1] + tap, 0)
+            end = (*shifted.shape[:-2], 2 * windows + tap, shifted.shape[-1])
+            value = lax.slice(shifted, start, end, (1, *[2] * (rank - 1), 2 * step, 1))
+            return lax.broadcast_in_dim(value, shape, range(rank + 2))
+
+        g = lax.slice_in_dim(marked, first, None, step, rank)
+        g = lax.broadcast_in_dim(g, shape, (*range(rank + 1), rank + 2))
+        return g * _at_argmax([at(*member) for member in np.ndindex(*[2] * rank)], g)
+
+    return reduce(lax.add, map(term, range(step)))
+
+
+def _kernel_gradient(padded: Array, y: Array, g: Array) -> Array:
+    """Only the largest member of each window has a gradient, so only its inputs are read."""
+    (n, *sizes, channels), features = padded.shape, g.shape[-1]
+    images = chunk_size(n, CHUNK_FLOATS // g[0].size)
+    planes = chunk_size(g.shape[1], CHUNK_FLOATS // g[0, 0].size)
+    extent = (images, 2 * planes, *(size - 2 for size in sizes[1:-1]), sizes[-1], channels)
+    taps = np.array(list(np.ndindex(*[3] * (len(sizes) - 1))), np.int32)
+    cut = partial(lax.dynamic_slice, allow_negative_indices=False)
+
+    def chunk(first: Array) -> Array:
+        start = (*first, *[np.int32(0)] * len(sizes))
+        own_y, own_g = (cut(a, start, (images, planes, *g.shape[2:])) for a in (y, g))
+        marked = _with_member(own_g, _bits(own_y))
+
+        def row_of_taps(tap: Array) -> Array:
+            shifted = cut(padded, (first[0], 2 * first[1] + tap[0], *tap[1:], *start[-2:]), extent)
+            sums = (unfused(partial(_tap_gradient, last), shifted, marked) for last in range(3))
+            return jnp.stack([one.reshape(-1, channels * features).sum(0) for one in sums])
+
+        return lax.map(row_of_taps, taps)
+
+    firsts = np.mgrid[:n:images, : g.shape[1] : planes].reshape(2, -1).T.astype(np.int32)
+    return lax.map(chunk, firsts).sum(0).reshape(*[3] * len(sizes), channels, features)
+
+
+def _input_gradient(sizes: Sequence[int], kernel: Array, y: Array, g: Array) -> Array:
+    """For saliency maps, and for a layer that is not a network's first."""
+    rank, (n, *halves, _), channels = len(sizes), g.shape, kernel.shape[-2]
+    members = np.array(list(np.ndindex(*[2] * rank)))
+    chosen = jnp.where((_bits(y) & 7)[..., None, :] == np.arange(2**rank).reshape(*[1] * (rank + 1), -1, 1), g[..., None, :], 0)
+    # What each member adds to the 4-wide neighbourhood of its window.
+    reach = jnp.stack([jnp.pad(kernel, [*((m, 1 - m) for m in one), (0, 0), (0, 0)]) for one in members])
+    reach = jnp.moveaxis(reach, -1, 1).reshape(chosen[(0,) * (rank + 1)].size, -1)
+    added = (chosen.reshape(-1, len(reach)) @ reach).reshape(n, *halves, *[4] * rank, channels)
+    for axis, size in enumerate(sizes, 1):  # overlapping neighbourhoods, two places apart
+        added = jnp.moveaxis(added, rank + 1, axis + 1)
+        front, back = jnp.split(added, 2, axis + 1)
+        edges = [(0, int(k == axis)) for k in range(added.ndim)]
+        added = jnp.pad(front, edges) + jnp.pad(back, [edge[::-1] for edge in edges])
+        added = added.reshape(*added.shape[:axis], -1, *added.shape[axis + 2 :])
+        added = lax.slice_in_dim(added, 1, size + 1, axis=axis)
+    return added
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _layer(sizes: tuple[int, ...], x: Array, kernel: Array) -> Array:
+    return unfused(partial(_pooled, sizes), _padded(x), kernel)
+
+
+def _forward(sizes: tuple[int, ...], x: CustomVJPPrimal, kernel: CustomVJPPrimal) -> tuple[Array, Any]:
+    y = _layer(sizes, x.value, kernel.value)
+    return y, (y, x.value if kernel.perturbed else None, kernel.value if x.perturbed else None)
+
+
+def _backward(sizes: tuple[int, ...], saved: Any, g: Array) -> tuple[Array | None, Array | None]:
+    y, x, kernel = saved
+    return (
+        None if kernel is None else _input_gradient(sizes, kernel, y, g),
+        None if x is None else _kernel_gradient(_padded(x), y, g),
+    )
+
+
+_layer.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def convolve_and_pool(x: Array, kernel: Array) -> Array:
     """For stride 1 and a padding of 1, in 2D or 3D."""
-    n, *sizes, channels = x.shape
-    rank, features, halves = len(sizes), kernel.shape[-1], [-(-size // 2) for size in sizes]
-    flat, run, padded = _by_place(x, halves), prod(halves[1:]), 2 * halves[0] + 2
-    inner = _starts_in_plane(channels, halves).reshape(1, -1, 1, 2 ** (rank - 1), 1)
-    # Along an odd first axis the last window has one member twice, which leaves its maximum.
-    members = np.minimum(np.arange(0, sizes[0], 2)[:, None] + np.arange(2), sizes[0] - 1)
-    planes = np.arange(n)[:, None, None, None] * padded + members[:, None] + np.arange(3)[:, None]
-    starts, u = planes.reshape(-1, 3, 2) * (len(flat) // n // padded), kernel.reshape(-1, features)
-
-    def runs(values: Array, first: Array) -> Array:
-        return jax.vmap(
-            lambda at: lax.dynamic_slice(values, [at], [run], allow_negative_indices=False)
-        )(first)
-
-    def block(planes: Array) -> Array:
-        index = planes.transpose(1, 2, 0).reshape(3, 1, 2, 1, -1) + inner.astype(np.int32)
-        patches = unfused(runs, flat, index.ravel()).reshape(len(u), -1)
-        y = (u.T @ patches).reshape(features, 2**rank, -1)
-        y = max_over(y, [1], _past_the_end(sizes, len(planes)))
-        return permute(y, (1, 0)).reshape(len(planes), -1)
-
-    y = in_chunks(block, jnp.asarray(starts, jnp.int32), CHUNK_WINDOWS // run)
-    return y.reshape(n, *halves, features)
+    features, wide = kernel.shape[-1], jnp.promote_types(x.dtype, jnp.float32)
+    kernel = jnp.pad(kernel, [(0, 0)] * (kernel.ndim - 1) + [(0, -features % LANES)])
+    y = _layer(x.shape[1:-1], x.astype(wide), kernel.astype(wide))
+    return y[..., :features].astype(x.dtype)

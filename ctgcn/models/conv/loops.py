@@ -63,13 +63,18 @@ def matmul(x: Array, w: Array, precision: str | None = None) -> Array:
     return jnp.matmul(x, w, precision=precision)
 
 
+def chunk_size(length: int, most: int) -> int:
+    """The largest size up to `most` that divides `length`."""
+    return max(n for n in range(1, min(max(most, 1), length) + 1) if length % n == 0)
+
+
 def in_chunks(block: ArrayMap, x: Array, size: int) -> Array:
     """`block` over at most `size` samples at a time, so that its large intermediates stay few.
 
     Only a pool's argmax is kept for the gradient: recomputing the input transform costs no
     more than storing it.
     """
-    size = max(n for n in range(1, max(size, 1) + 1) if len(x) % n == 0)
+    size = chunk_size(len(x), size)
     if size == len(x):
         return block(x)
     keep = jax.checkpoint_policies.save_only_these_names("argmax")
