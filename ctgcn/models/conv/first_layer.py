@@ -17,20 +17,12 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import CustomVJPPrimal
 
-from ctgcn.models.conv.loops import chunk_size, unfused
+from ctgcn.models.conv.loops import LANES, chunk_size, cut, unfused
+from ctgcn.models.conv.pooling import marked_maximum, member_of, with_member
 
-LANES = 16  # of the widest vectors. Other numbers of features are several times slower.
 # Of the output's gradient, which every tap of the kernel reads from the core's own cache.
 CHUNK_FLOATS = 2**17
 SUMMED_WINDOWS = 8  # in one expression, before a reduction adds up the rest
-
-
-def _bits(x: Array) -> Array:
-    return x.view(f"int{8 * x.itemsize}")
-
-
-def _with_member(x: Array, member: Array) -> Array:
-    return (_bits(x) & ~7 | member & 7).view(x.dtype)
 
 
 def _padded(x: Array) -> Array:
@@ -61,17 +53,12 @@ def _pooled(sizes: Sequence[int], padded: Array, kernel: Array) -> Array:
                 y = jnp.where(lax.broadcasted_iota(int, shape, 1 + axis) < size // 2, y, -jnp.inf)
         return y
 
-    outputs = [output(member) for member in np.ndindex(*[2] * rank)]
-    best = reduce(jnp.maximum, outputs)
-    argmax = jnp.zeros_like(_bits(best))
-    for number, y in reversed(list(enumerate(outputs))):  # like PyTorch, the first of a tie
-        argmax = jnp.where(y == best, number, argmax)
-    return _with_member(best, argmax)
+    return marked_maximum([output(member) for member in np.ndindex(*[2] * rank)])
 
 
 def _at_argmax(candidates: list[Array], marked: Array) -> Array:
     candidates = [jnp.broadcast_to(one, marked.shape) for one in candidates]
-    bit, member = 1, _bits(marked)
+    bit, member = 1, member_of(marked)
     while len(candidates) > 1:
         is_second = member & bit != 0
         candidates = list(map(partial(lax.select_n, is_second), candidates[::2], candidates[1::2]))
@@ -104,17 +91,15 @@ def _kernel_gradient(padded: Array, y: Array, g: Array) -> Array:
     (n, *sizes, channels), features = padded.shape, g.shape[-1]
     images = chunk_size(n, CHUNK_FLOATS // g[0].size)
     planes = chunk_size(g.shape[1], CHUNK_FLOATS // g[0, 0].size)
-    extent = (images, 2 * planes, *(size - 2 for size in sizes[1:-1]), sizes[-1], channels)
+    extent = (images, 2 * planes, *(size - 2 for size in sizes[1:-1]))
     taps = np.array(list(np.ndindex(*[3] * (len(sizes) - 1))), np.int32)
-    cut = partial(lax.dynamic_slice, allow_negative_indices=False)
 
     def chunk(first: Array) -> Array:
-        start = (*first, *[np.int32(0)] * len(sizes))
-        own_y, own_g = (cut(a, start, (images, planes, *g.shape[2:])) for a in (y, g))
-        marked = _with_member(own_g, _bits(own_y))
+        own_y, own_g = (cut(a, list(first), (images, planes)) for a in (y, g))
+        marked = with_member(own_g, member_of(own_y))
 
         def row_of_taps(tap: Array) -> Array:
-            shifted = cut(padded, (first[0], 2 * first[1] + tap[0], *tap[1:], *start[-2:]), extent)
+            shifted = cut(padded, (first[0], 2 * first[1] + tap[0], *tap[1:]), extent)
             sums = (unfused(partial(_tap_gradient, last), shifted, marked) for last in range(3))
             return jnp.stack([one.reshape(-1, channels * features).sum(0) for one in sums])
 
@@ -128,7 +113,7 @@ def _input_gradient(sizes: Sequence[int], kernel: Array, y: Array, g: Array) -> 
     """For saliency maps, and for a layer that is not a network's first."""
     rank, (n, *halves, _), channels = len(sizes), g.shape, kernel.shape[-2]
     members = np.array(list(np.ndindex(*[2] * rank)))
-    chosen = jnp.where((_bits(y) & 7)[..., None, :] == np.arange(2**rank).reshape(*[1] * (rank + 1), -1, 1), g[..., None, :], 0)
+    chosen = jnp.where(member_of(y)[..., None, :] == np.arange(2**rank).reshape(*[1] * (rank + 1), -1, 1), g[..., None, :], 0)
     # What each member adds to the 4-wide neighbourhood of its window.
     reach = jnp.stack([jnp.pad(kernel, [*((m, 1 - m) for m in one), (0, 0), (0, 0)]) for one in members])
     reach = jnp.moveaxis(reach, -1, 1).reshape(chosen[(0,) * (rank + 1)].size, -1)

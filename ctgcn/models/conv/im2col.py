@@ -3,10 +3,11 @@
 from itertools import product
 from math import prod
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ctgcn.models.conv.loops import in_chunks
+from ctgcn.models.conv.loops import chunk_size
 from ctgcn.models.conv.sliding import Window
 
 CHUNK_FLOATS = 2**22
@@ -32,4 +33,9 @@ def convolve(x: Array, kernel: Array, window: Window, groups: int) -> Array:
         y = jnp.einsum("pgk,kgo->pgo", jnp.concatenate(columns, -1), matrix)
         return y.reshape(len(chunk), *outputs, features)
 
-    return in_chunks(block, x, CHUNK_FLOATS // (len(matrix) * groups * prod(outputs)))
+    size = chunk_size(len(x), CHUNK_FLOATS // (len(matrix) * groups * prod(outputs)))
+    if size == len(x):
+        return block(x)
+    # Cutting the patches again for the gradient costs no more than storing them.
+    y = lax.map(jax.checkpoint(block, prevent_cse=False), x.reshape(-1, size, *x.shape[1:]))
+    return y.reshape(len(x), *y.shape[2:])

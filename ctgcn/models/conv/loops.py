@@ -8,24 +8,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import jaxpr_as_fun
 
+LANES = 16  # floats in the widest vectors
 T = TypeVar("T")
 ArrayMap = Callable[[Array], Array]
 
 
 def unfused(f: Callable[..., T], *args: Any) -> T:
-    """`f(*args)`, compiled apart from its neighbours.
+    """`f(*args)`, compiled apart from its neighbours on a CPU.
 
     XLA fuses a transpose or reshape into the loop that reads it, which then runs scalar and up
     to twenty times slower. It drops `optimization_barrier` before it fuses, but never fuses
-    across a conditional, and the barrier hides that this one always takes its first branch.
+    across a call that it is told not to inline.
     """
-    result = jax.eval_shape(f, *args)
+    traced, result = jax.make_jaxpr(f, return_shape=True)(*args)
+    inline = jaxpr_as_fun(traced)  # traced outside the mark, which the calls in `f` would inherit
 
-    def never(*_: Any) -> T:
-        return jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), result)
+    def apart(*leaves: Any) -> Any:
+        with set_xla_metadata(inlineable="false"):
+            return jax.jit(inline)(*leaves)
 
-    return lax.cond(lax.optimization_barrier(jnp.bool_(True)), f, never, *args)
+    leaves = lax.platform_dependent(*jax.tree.leaves(args), cpu=apart, default=inline)
+    return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
 
 def linear(forward: ArrayMap, transpose: ArrayMap, x: Array) -> Array:
@@ -63,21 +69,25 @@ def matmul(x: Array, w: Array, precision: str | None = None) -> Array:
     return jnp.matmul(x, w, precision=precision)
 
 
+def divisors(length: int) -> list[int]:
+    return [n for n in range(1, length + 1) if length % n == 0]
+
+
 def chunk_size(length: int, most: int) -> int:
     """The largest size up to `most` that divides `length`."""
-    return max(n for n in range(1, min(max(most, 1), length) + 1) if length % n == 0)
+    return max(n for n in divisors(length) if n <= max(most, 1))
 
 
-def in_chunks(block: ArrayMap, x: Array, size: int) -> Array:
-    """`block` over at most `size` samples at a time, so that its large intermediates stay few.
+def _corner(x: Array, start: Sequence[Any]) -> list[Any]:
+    return [*start, *[np.int32(0)] * (x.ndim - len(start))]
 
-    Only a pool's argmax is kept for the gradient: recomputing the input transform costs no
-    more than storing it.
-    """
-    size = chunk_size(len(x), size)
-    if size == len(x):
-        return block(x)
-    keep = jax.checkpoint_policies.save_only_these_names("argmax")
-    chunks = x.reshape(-1, size, *x.shape[1:])
-    y = lax.map(jax.checkpoint(block, policy=keep, prevent_cse=False), chunks)
-    return y.reshape(len(x), *y.shape[2:])
+
+def cut(x: Array, start: Sequence[Any], sizes: Sequence[int]) -> Array:
+    """A part along the leading axes, from a traced 32-bit `start`."""
+    shape = (*sizes, *x.shape[len(sizes) :])
+    return lax.dynamic_slice(x, _corner(x, start), shape, allow_negative_indices=False)
+
+
+def paste(x: Array, part: Array, start: Sequence[Any]) -> Array:
+    """`x` with `part` in the place that `cut` reads."""
+    return lax.dynamic_update_slice(x, part, _corner(x, start), allow_negative_indices=False)

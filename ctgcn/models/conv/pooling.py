@@ -1,62 +1,75 @@
-"""Max-pooling that keeps only the argmax for its gradient: one byte per output."""
+"""Max-pooling of width and stride 2, alone and as the last step of a convolution.
+
+A window's members are numbered in the order of the array, so the last axis has the lowest bit.
+Like PyTorch, a tie's gradient goes to the first.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.ad_checkpoint import checkpoint_name
+from jax import Array, lax
 
 from ctgcn.models.conv.loops import permute, unfused
 
+MEMBER_BITS = 0b111
 
-def max_over(y: Array, axes: Sequence[int], ignored: Sequence[np.ndarray] = ()) -> Array:
-    """The maximum over a few short outer axes. Like PyTorch, a tie's gradient goes to the first.
 
-    Each of `ignored` marks values to pass over. It broadcasts to `y`.
-    """
-    shape = [n if axis in axes else 1 for axis, n in enumerate(y.shape)]
-    numbers = np.arange(prod(shape), dtype=np.int8).reshape(shape)
+def _argmax(members: Sequence[Array], best: Array, dtype: np.dtype) -> Array:
+    found = jnp.zeros(best.shape, dtype)
+    for number, value in reversed(list(enumerate(members))):
+        found = lax.select(lax.eq(value, best), lax.full_like(found, number), found)
+    return found
 
-    def candidate(v: Array, index: Sequence[int]) -> Array:
-        def part(a: Any) -> Any:
-            return a[
-                tuple(i % a.shape[k] if k in axes else slice(None) for k, i in enumerate(index))
-            ]
 
-        marks = [part(mask) for mask in ignored if part(mask).any()]
-        return reduce(lambda kept, mark: jnp.where(mark, -jnp.inf, kept), marks, part(v))
+def _bits(x: Array) -> Array:
+    return x.view(f"int{8 * x.itemsize}")
 
-    def candidates(v: Array) -> list[Array]:
-        return [candidate(v, index) for index in np.ndindex(*shape)]
 
-    def first_equal(v: Array, best: Array) -> Array:
-        argmax = jnp.zeros(best.shape, jnp.int32)
-        for number, value in reversed(list(enumerate(candidates(v)))):
-            argmax = jnp.where(value == best, number, argmax)
-        return argmax.astype(jnp.int8)
+def member_of(marked: Array) -> Array:
+    """The number that `with_member` left in each value."""
+    return _bits(marked) & MEMBER_BITS
 
-    def to_argmax(argmax: Array, g: Array) -> Array:
-        return jnp.where(jnp.expand_dims(argmax, axes) == numbers, jnp.expand_dims(g, axes), 0)
 
-    @jax.custom_vjp
-    def maximum(v: Array) -> Array:
-        return unfused(lambda v: reduce(jnp.maximum, candidates(v)), v)
+@jax.custom_jvp
+def with_member(x: Array, member: Array) -> Array:
+    """`x` with a number in its three lowest bits, which moves a float32 by under a millionth."""
+    return (_bits(x) & ~MEMBER_BITS | member).view(x.dtype)
 
-    def forward(v: Array) -> tuple[Array, Array]:
-        best = maximum(v)
-        return best, checkpoint_name(unfused(first_equal, v, best), "argmax")
 
-    maximum.defvjp(forward, lambda argmax, g: (unfused(to_argmax, argmax, g),))
-    return maximum(y)
+with_member.defjvps(lambda tangent, *_: tangent, None)
+
+
+def marked_maximum(members: Sequence[Array]) -> Array:
+    """The maximum, `with_member` that holds it: one of XLA's loops has only one result."""
+    best = reduce(lax.max, members)
+    return with_member(best, _argmax(members, best, _bits(best).dtype))
+
+
+@jax.custom_vjp
+def _maximum(members: Array) -> Array:
+    """Over the first axis. Only the argmax is kept for the gradient: one byte per output."""
+    return unfused(lambda v: reduce(lax.max, v), members)
+
+
+def _maximum_forward(members: Array) -> tuple[Array, tuple[Array, Array]]:
+    best = _maximum(members)
+    argmax = unfused(lambda v, b: _argmax(list(v), b, np.dtype("int32")).astype("int8"), members, best)
+    return best, (argmax, jnp.arange(len(members), dtype="int8"))
+
+
+def _maximum_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
+    return (unfused(lambda a, n, g: jnp.where(a[None] == n[:, None], g[None], 0), *saved, g),)
+
+
+_maximum.defvjp(_maximum_forward, _maximum_backward)
 
 
 def max_pool_2(x: Array) -> Array:
-    """A max-pool of width and stride 2: halves every spatial axis, rounding up."""
+    """Halves every spatial axis, rounding up."""
     n, *sizes, channels = x.shape
     if max(sizes) == 1:
         return x
@@ -66,4 +79,4 @@ def max_pool_2(x: Array) -> Array:
     x = x.reshape(n, *(length for pair in pairs for length in pair), channels)
     x = permute(x, (*range(2, x.ndim - 1, 2), 0, *range(1, x.ndim, 2)))
     shape = x.shape[len(sizes) :]
-    return max_over(x.reshape(-1, prod(shape)), [0]).reshape(shape)
+    return _maximum(x.reshape(-1, prod(shape))).reshape(shape)
