@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ctgcn.models.conv.loops import unfused
+
 # The share of each axis that a strong crop keeps.
 LEAST_KEPT, MOST_KEPT = 0.7, 1.05
 CONTRAST, BRIGHTNESS = 0.25, 0.1
@@ -21,7 +23,8 @@ def _mirror_and_shift(key: Array, batch: Array, is_2d: bool) -> Array:
         reach, index = size // 16, jnp.arange(size)[None]
         index = jnp.where(mirror < 0.5, size - 1 - index, index)
         index += (shift * (2 * reach + 1)).astype(int) - reach
-        batch = jax.vmap(partial(jnp.take, axis=axis, mode="clip"))(batch, index)
+        # Fused, the gathers would all be done one voxel at a time.
+        batch = unfused(jax.vmap(partial(jnp.take, axis=axis, mode="clip")), batch, index)
     return batch
 
 

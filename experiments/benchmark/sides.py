@@ -16,7 +16,7 @@ import numpy as np
 
 from ctgcn.recipes import networks
 from ctgcn.recipes.config import IMAGENET_BACKBONES, Config
-from ctgcn.training.hardware.setup import use_all_cores
+from ctgcn.training.hardware.setup import tune_for_cpus
 from experiments.benchmark.workloads import CONFIG, Cohort, bags, configured, graph, noise, stacks
 
 Work = Callable[[], int]
@@ -309,7 +309,7 @@ def serve(name: str, arguments: dict[str, Any]) -> None:
     """Warms up, then times the work once for each line that it is sent."""
     answer, sys.stdout = partial(print, file=sys.stdout, flush=True), sys.stderr
     if name.startswith("jax"):
-        use_all_cores()
+        tune_for_cpus()
     side = globals()[name](**arguments)
     warm_up, work = side if isinstance(side, tuple) else (side, side)
     warm_up()

@@ -71,6 +71,9 @@ def transform_kernel(kernel: Array) -> Array:
 
 def _shifted(x: Array, low: int, high: int) -> Array:
     """Padded with zeros, or cut, along the last axis but one."""
+    if x.shape[-2] == 2 and low == -high:  # a branch in so short a loop would double its time
+        kept = np.array([high > 0, low > 0], x.dtype).reshape(*[1] * (x.ndim - 2), 2, 1)
+        return lax.index_in_dim(x, int(high > 0), x.ndim - 2) * kept
     edges = [(0, 0, 0)] * x.ndim
     edges[-2] = (low, high, 0)
     return lax.pad(x, np.zeros((), x.dtype), edges)

@@ -7,6 +7,9 @@ from contextlib import suppress
 from ctgcn.training.hardware import hosts
 
 COMPILED_BYTES = 2**31
+# XLA would unroll a loop over 16 channels before it could make one vector of it. Unlike most of
+# its options, this one cannot be given for a single program.
+NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
 
 
 def _is_set(name: str) -> bool:
@@ -23,11 +26,14 @@ def _set(name: str, value: object) -> None:
         os.environ[name.upper()] = str(value)
 
 
-def use_all_cores() -> None:
+def tune_for_cpus() -> None:
     """Makes each core a CPU device: a fold on each core is faster than all cores on one fold."""
     from joblib import cpu_count
 
-    flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    flags = os.environ.get("XLA_FLAGS", "")
+    if "xla_backend_extra_options" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {NO_UNROLLING}".strip()
+    flagged = "xla_force_host_platform_device_count" in flags
     if not flagged and not _is_set("jax_num_cpu_devices"):
         with suppress(RuntimeError):  # JAX has started
             _set("jax_num_cpu_devices", cpu_count())
@@ -50,7 +56,7 @@ def configure_jax() -> None:
     """
     import platformdirs
 
-    use_all_cores()
+    tune_for_cpus()
     if hosts.joined():
         # Now, while the hosts are in step: each waits only two minutes for the others' devices.
         sys.modules["jax"].devices()
