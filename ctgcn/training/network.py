@@ -15,6 +15,7 @@ from jax import Array
 
 from ctgcn.errors import InputError, listing
 from ctgcn.models.conv import fast_convolutions
+from ctgcn.models.conv.plain_pools import with_fast_pooling
 from ctgcn.training.fitting import RUN_ONCE
 from ctgcn.training.identity import identity
 from ctgcn.training.loop import Variables
@@ -57,10 +58,9 @@ class Network:
         low, images = jax.tree.map(
             lambda a: a.astype(self.precision), (variables["params"], images)
         )
+        apply = partial(self.build(self.outputs).apply, {**variables, "params": low}, **how)
         with fast_convolutions(self.convolution):
-            return self.build(self.outputs).apply(
-                {**variables, "params": low}, images, train, **how
-            )
+            return with_fast_pooling(lambda x: apply(x, train))(images)
 
     def apply(self, variables: Variables, images: Array) -> tuple[Array, Array]:
         """Logits and features. In float32 they are the same on any device, to rounding."""

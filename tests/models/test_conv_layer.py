@@ -196,10 +196,6 @@ def test_a_layer_given_xla_s_convolution_keeps_it_and_has_forward_derivatives(ki
         np.testing.assert_allclose(*jax.jvp(run, [VOLUMES], [VOLUMES]))
 
 
-def test_a_kernel_with_very_many_taps_is_left_to_xla():
-    assert uses_xla(Conv(2, (8, 8, 8), 8).init_with_output, KEY, VOLUMES)
-
-
 def test_an_unknown_algorithm_is_refused():
     with pytest.raises(ValueError, match="auto, native or matmul"), fast_convolutions("fft"):
         pass

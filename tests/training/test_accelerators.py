@@ -15,7 +15,7 @@ from ctgcn import Augmentation, Cnn3d, FocalLoss, Mirrors
 from ctgcn.graphs.regions import region_graphs
 from ctgcn.methods import slice_encoder
 from ctgcn.models.backbones import Backbone
-from ctgcn.models.conv import loops, winograd
+from ctgcn.models.conv import winograd
 from ctgcn.models.encoders import Dinov2, ResNet18, encode
 from ctgcn.models.regions import RegionNetwork
 from ctgcn.training import fitting, images
@@ -156,7 +156,7 @@ def test_winograd_and_its_gradients_are_not_rounded(error_on_a_tpu, monkeypatch)
 
     ours, expected = partial(results, winograd.convolve), results(reference)
     assert error_on_a_tpu(ours, expected) < 1e-4
-    monkeypatch.setattr(winograd, "matmul", lambda x, w, _: loops.matmul(x, w))
+    monkeypatch.setattr(winograd, "_times", jax.numpy.matmul)
     assert error_on_a_tpu(ours, expected) > 1e-2
 
 

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array, lax
 
-from ctgcn.models.conv import first_layer, im2col, native, sliding, winograd
+from ctgcn.models.conv import first_layer, im2col, native, pooling, sliding, winograd
 from ctgcn.models.conv.loops import matmul
-from ctgcn.models.conv.pooling import max_pool_2
 
 # Set by `fast_convolutions`, for one thread, and part of the key of JAX's caches. None acts as
 # "auto" but is a key of its own, because outside the context Flax's layers are traced as they are.
@@ -20,8 +19,6 @@ ALGORITHM = jax.make_user_context(None)
 # In 2D, Winograd needs this many pixels in the batch to repay the transform of its kernel, and
 # this many multiplications to repay the second that it takes to compile.
 MIN_PIXELS, MIN_PRODUCTS = 768, 2e8
-# im2col cuts one slice for each tap of the kernel. More than this take too long to compile.
-MAX_TAPS = 7**3
 
 
 def _by_platform(
@@ -31,14 +28,20 @@ def _by_platform(
     return lax.platform_dependent(*args, cpu=on_cpu, default=elsewhere)
 
 
-def max_pool_3x3(x: Array, stride: int = 2, padding: Sequence[Any] = ((0, 0), (0, 0))) -> Array:
-    """`flax.linen.max_pool` over 3x3 windows of `(batch, height, width, channels)`."""
-    window = sliding.Window(x.shape[1:-1], (3, 3), (stride, stride), tuple(padding), (1, 1))
-    own = partial(sliding.max_pool, window=window)
-    by_xla = partial(nn.max_pool, window_shape=(3, 3), strides=(stride, stride), padding=padding)
+def max_pool(
+    x: Array, widths: Sequence[int], strides: Sequence[int], padding: Sequence[Any]
+) -> Array:
+    """`flax.linen.max_pool` of `(batch, *sizes, channels)`, with (low, high) for each axis."""
+    how = tuple(widths), tuple(strides), tuple(map(tuple, padding))
+    own = partial(pooling.max_pool, window=sliding.Window(x.shape[1:-1], *how, (1,) * len(widths)))
+    by_xla = partial(nn.max_pool, window_shape=how[0], strides=how[1], padding=padding)
     if ALGORITHM.value in ("native", "matmul"):
         return by_xla(x) if ALGORITHM.value == "native" else own(x)
     return _by_platform(own, by_xla, x)
+
+
+def max_pool_3x3(x: Array, stride: int = 2, padding: Sequence[Any] = ((0, 0), (0, 0))) -> Array:
+    return max_pool(x, (3, 3), (stride, stride), padding)
 
 
 def convolve(
@@ -83,7 +86,7 @@ def convolve(
         return nn.max_pool(y, (2,) * rank, (2,) * rank, "SAME") if pool else y
 
     on_cpu = elsewhere = partial(pooled, by_xla)
-    if supported and prod(widths) <= MAX_TAPS and ALGORITHM.value != "native":
+    if supported and ALGORITHM.value != "native":
         on_cpu = partial(_by_shape, window=window, groups=groups, pool=pool)
         # A layer's own precision is XLA's to keep. A CPU has only one.
         if ALGORITHM.value == "matmul" and options.get("precision") is None:
@@ -101,7 +104,7 @@ def _by_shape(x: Array, kernel: Array, window: sliding.Window, groups: int, pool
     if three_wide and channels <= 4 and pool and rank > 1:
         return first_layer.convolve_and_pool(x, kernel)
 
-    # In 1D and 2D without groups, XLA's CPU code beats im2col.
+    # In 1D and 2D without groups, XLA's CPU code is as fast as im2col, and compiles sooner.
     xla_is_good = ALGORITHM.value != "matmul" and rank <= 2 and groups == 1
     pixels = x.size // channels
     large = pixels >= MIN_PIXELS and (pool or pixels * kernel.size >= MIN_PRODUCTS)
@@ -120,4 +123,4 @@ def _by_shape(x: Array, kernel: Array, window: sliding.Window, groups: int, pool
         y = sliding.depthwise(x, kernel[:, :, 0], window)
     else:
         y = im2col.convolve(x, kernel, window, groups)
-    return max_pool_2(y) if pool else y
+    return pooling.max_pool_2(y) if pool else y

@@ -8,7 +8,6 @@ its pooling window was the largest. That moves the value by less than a milliont
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from math import prod
 from typing import Any
 
 import jax
@@ -17,8 +16,10 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import CustomVJPPrimal
 
+from ctgcn.models.conv import im2col
 from ctgcn.models.conv.loops import LANES, chunk_size, cut, unfused
-from ctgcn.models.conv.pooling import marked_maximum, member_of, with_member
+from ctgcn.models.conv.pooling import marked_maximum, member_of, unpooled, with_member
+from ctgcn.models.conv.sliding import Window
 
 # Of the output's gradient, which every tap of the kernel reads from the core's own cache.
 CHUNK_FLOATS = 2**17
@@ -33,16 +34,14 @@ def _padded(x: Array) -> Array:
 def _pooled(sizes: Sequence[int], padded: Array, kernel: Array) -> Array:
     rank, halves = len(sizes), [-(-size // 2) for size in sizes]
 
-    def at(place: Sequence[int], channel: int) -> Array:
-        ends = (start + 2 * half - 1 for start, half in zip(place, halves, strict=True))
-        box = (0, *place, channel), (len(padded), *ends, channel + 1)
-        return lax.slice(padded, *box, (1, *[2] * rank, 1))
+    def at(*place: int) -> Array:
+        """Each window's input at this place of its 4-wide neighbourhood, and in this channel."""
+        ends = (start + 2 * half - 1 for start, half in zip(place, (*halves, 1), strict=True))
+        return lax.slice(padded, (0, *place), (len(padded), *ends), (1, *[2] * rank, 1))
 
-    inputs = {
-        (*p, c): at(p, c) for *p, c in np.ndindex(*[4] * rank, padded.shape[-1])
-    }  # fmt: skip
     shape = (len(padded), *halves, kernel.shape[-1])
-    inputs = {key: jnp.broadcast_to(value, shape) for key, value in inputs.items()}
+    places = np.ndindex(*[4] * rank, padded.shape[-1])
+    inputs = {place: jnp.broadcast_to(at(*place), shape) for place in places}
     taps = {tap: jnp.broadcast_to(kernel[tap], shape) for tap in np.ndindex(*kernel.shape[:-1])}
 
     def output(member: tuple[int, ...]) -> Array:
@@ -109,23 +108,12 @@ def _kernel_gradient(padded: Array, y: Array, g: Array) -> Array:
     return lax.map(chunk, firsts).sum(0).reshape(*[3] * len(sizes), channels, features)
 
 
-def _input_gradient(sizes: Sequence[int], kernel: Array, y: Array, g: Array) -> Array:
+def _input_gradient(sizes: tuple[int, ...], kernel: Array, y: Array, g: Array) -> Array:
     """For saliency maps, and for a layer that is not a network's first."""
-    rank, (n, *halves, _), channels = len(sizes), g.shape, kernel.shape[-2]
-    members = np.array(list(np.ndindex(*[2] * rank)))
-    chosen = jnp.where(member_of(y)[..., None, :] == np.arange(2**rank).reshape(*[1] * (rank + 1), -1, 1), g[..., None, :], 0)
-    # What each member adds to the 4-wide neighbourhood of its window.
-    reach = jnp.stack([jnp.pad(kernel, [*((m, 1 - m) for m in one), (0, 0), (0, 0)]) for one in members])
-    reach = jnp.moveaxis(reach, -1, 1).reshape(chosen[(0,) * (rank + 1)].size, -1)
-    added = (chosen.reshape(-1, len(reach)) @ reach).reshape(n, *halves, *[4] * rank, channels)
-    for axis, size in enumerate(sizes, 1):  # overlapping neighbourhoods, two places apart
-        added = jnp.moveaxis(added, rank + 1, axis + 1)
-        front, back = jnp.split(added, 2, axis + 1)
-        edges = [(0, int(k == axis)) for k in range(added.ndim)]
-        added = jnp.pad(front, edges) + jnp.pad(back, [edge[::-1] for edge in edges])
-        added = added.reshape(*added.shape[:axis], -1, *added.shape[axis + 2 :])
-        added = lax.slice_in_dim(added, 1, size + 1, axis=axis)
-    return added
+    rank = len(sizes)
+    g = unpooled(with_member(g, member_of(y)))[:, *map(slice, sizes)]
+    window = Window(sizes, (3,) * rank, (1,) * rank, ((1, 1),) * rank, (1,) * rank)
+    return im2col.input_gradient(window, 1, kernel, g)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -133,7 +121,9 @@ def _layer(sizes: tuple[int, ...], x: Array, kernel: Array) -> Array:
     return unfused(partial(_pooled, sizes), _padded(x), kernel)
 
 
-def _forward(sizes: tuple[int, ...], x: CustomVJPPrimal, kernel: CustomVJPPrimal) -> tuple[Array, Any]:
+def _forward(
+    sizes: tuple[int, ...], x: CustomVJPPrimal, kernel: CustomVJPPrimal
+) -> tuple[Array, Any]:
     y = _layer(sizes, x.value, kernel.value)
     return y, (y, x.value if kernel.perturbed else None, kernel.value if x.perturbed else None)
 
@@ -152,6 +142,7 @@ _layer.defvjp(_forward, _backward, symbolic_zeros=True)
 def convolve_and_pool(x: Array, kernel: Array) -> Array:
     """For stride 1 and a padding of 1, in 2D or 3D."""
     features, wide = kernel.shape[-1], jnp.promote_types(x.dtype, jnp.float32)
+    # A loop over part of a vector is several times slower.
     kernel = jnp.pad(kernel, [(0, 0)] * (kernel.ndim - 1) + [(0, -features % LANES)])
     y = _layer(x.shape[1:-1], x.astype(wide), kernel.astype(wide))
     return y[..., :features].astype(x.dtype)

@@ -1,41 +1,141 @@
 """Any convolution as one matrix product: each output's patch of inputs becomes a row (im2col)."""
 
-from itertools import product
+from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import CustomVJPPrimal
 
-from ctgcn.models.conv.loops import chunk_size
+from ctgcn.models.conv.loops import cut, nearest_divisor, permute, unfused
 from ctgcn.models.conv.sliding import Window
 
-CHUNK_FLOATS = 2**22
+# In one product. Fewer rows would not repay reading the kernel.
+CHUNK_FLOATS, LEAST_ROWS = 2**17, 512
+
+
+def _patches(x: Array, window: Window, groups: int) -> tuple[Array, Callable[[Array], Array]]:
+    """The outputs' first values in `x`, in chunks; and from a chunk to (groups, outputs, patch)."""
+    x = lax.pad(
+        x, np.zeros((), x.dtype), [(0, 0, 0), *((*p, 0) for p in window.padding), (0, 0, 0)]
+    )
+    steps, channels = [prod(x.shape[axis:]) for axis in range(1, x.ndim)], x.shape[-1]
+    index = np.int32 if x.size < 2**31 else np.int64
+
+    def grid(counts: list[int], gaps: list[int], library: Any) -> Any:
+        axes = (library.arange(n, dtype=index) * gap for n, gap in zip(counts, gaps, strict=True))
+        return sum(library.meshgrid(*axes, indexing="ij", sparse=True)).ravel()
+
+    strides = [step * by for step, by in zip(steps, (1, *window.strides), strict=True)]
+    firsts = grid([len(x), *window.outputs], strides, jnp)
+    # Neighbouring taps along the last axis are copied as one run.
+    joined = window.widths[-1] if window.dilation[-1] == 1 else 1
+    gaps = [step * by for step, by in zip(steps[1:], window.dilation, strict=True)]
+    runs = grid([*window.widths[:-1], window.widths[-1] // joined], gaps, np)
+    read = jax.vmap(
+        jax.vmap(lambda flat, at: cut(flat, [at], [joined * channels]), (None, 0)), (None, 0)
+    )
+
+    def of_chunk(firsts: Array) -> Array:
+        rows = unfused(read, x.ravel(), firsts[:, None] + runs[None])
+        rows = rows.reshape(len(firsts), -1, groups, channels // groups)
+        return jnp.moveaxis(rows, 2, 0).reshape(groups, len(firsts), -1)
+
+    wanted = max(CHUNK_FLOATS // (prod(window.widths) * channels), LEAST_ROWS)
+    return firsts.reshape(-1, nearest_divisor(len(firsts), wanted)), of_chunk
+
+
+def _by_group(matrix: Array, groups: int) -> Array:
+    return matrix.reshape(-1, groups, matrix.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _product(window: Window, groups: int, x: Array, kernel: Array) -> Array:
+    (chunks, patches), matrix = _patches(x, window, groups), _by_group(kernel, groups)
+    y = lax.map(lambda chunk: (patches(chunk) @ matrix).swapaxes(0, 1), chunks)
+    return y.reshape(len(x), *window.outputs, -1)
+
+
+def kernel_gradient(window: Window, groups: int, x: Array, g: Array) -> Array:
+    """Cutting the patches again costs no more than storing them would."""
+    chunks, patches = _patches(x, window, groups)
+    features, wide = g.shape[-1], jnp.promote_types(g.dtype, jnp.float32)
+
+    def add_chunk(total: Array, given: tuple[Array, Array]) -> tuple[Array, None]:
+        # XLA's fast product takes no transposed left side.
+        own = permute(given[1], (1, 2, 0))
+        return total + jnp.matmul(own, patches(given[0]), preferred_element_type=wide), None
+
+    total = jnp.zeros(
+        (groups, features // groups, prod(window.widths) * x.shape[-1] // groups), wide
+    )
+    total, _ = lax.scan(add_chunk, total, (chunks, g.reshape(*chunks.shape, groups, -1)))
+    return (
+        permute(total.reshape(features, -1), (1, 0))
+        .reshape(*window.widths, -1, features)
+        .astype(g.dtype)
+    )
+
+
+def input_gradient(window: Window, groups: int, kernel: Array, g: Array) -> Array:
+    """A convolution of `g` at stride 1, which gives a cell of one stride at each place."""
+    rank, (inputs, features) = len(window.sizes), kernel.shape[-2:]
+    taps, gaps, borders, cells = [], [], [], []
+    for size, width, step, (low, _), gap, outputs in zip(*window, window.outputs, strict=True):
+        spread = gap if step > 1 else 1  # with a stride too, the gaps are written as zeros
+        span = (width - 1) * spread + 1
+        taps.append((0, -span % step, spread - 1))
+        gaps.append(gap // spread)
+        first, stop = low // step, -(-(low + size) // step)
+        borders.append(((span - 1) // step * gaps[-1] - first, stop - outputs))
+        cells.append(slice(low % step, low % step + size))
+    kernel = lax.pad(kernel, np.zeros((), kernel.dtype), [*taps, (0, 0, 0), (0, 0, 0)])
+    pairs = [
+        n
+        for size, step in zip(kernel.shape, window.strides, strict=False)
+        for n in (size // step, step)
+    ]
+    kernel = jnp.flip(kernel.reshape(*pairs, inputs, groups, -1), range(0, 2 * rank, 2))
+    order = (*range(0, 2 * rank, 2), 2 * rank + 2, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank)
+    kernel = permute(kernel, order).reshape(*pairs[::2], features // groups, -1)
+    back = Window(g.shape[1:-1], tuple(pairs[::2]), (1,) * rank, tuple(borders), tuple(gaps))
+    dx = _layer(back, groups, g, kernel).reshape(
+        len(g), *back.outputs, groups, *window.strides, inputs
+    )
+    spatial = [i for axis in range(1, rank + 1) for i in (axis, rank + 1 + axis)]
+    dx = permute(dx, (0, *spatial, rank + 1, dx.ndim - 1))
+    return dx.reshape(len(g), *np.multiply(back.outputs, window.strides), -1)[:, *cells]
+
+
+def _forward(window: Window, groups: int, x: CustomVJPPrimal, kernel: CustomVJPPrimal) -> Any:
+    saved = x.value if kernel.perturbed else None, kernel.value if x.perturbed else None
+    return _layer(window, groups, x.value, kernel.value), saved
+
+
+def _backward(
+    window: Window, groups: int, saved: Any, g: Array
+) -> tuple[Array | None, Array | None]:
+    x, kernel = saved
+    return (
+        None if kernel is None else input_gradient(window, groups, kernel, g),
+        None if x is None else kernel_gradient(window, groups, x, g),
+    )
+
+
+_layer = jax.custom_vjp(_product, nondiff_argnums=(0, 1))
+_layer.defvjp(_forward, _backward, symbolic_zeros=True)
 
 
 def convolve(x: Array, kernel: Array, window: Window, groups: int) -> Array:
     """The convolution. Taps of the kernel that only ever meet padding are left out."""
-    outputs, used, offsets = window.outputs, [], []
-    for size, width, step, (low, _), gap, count in zip(*window, outputs, strict=True):
+    used, borders = [], []
+    for size, width, step, (low, high), gap, count in zip(*window, window.outputs, strict=True):
         taps = [t for t in range(width) if -(count - 1) * step <= t * gap - low < size] or [0]
         used.append(slice(taps[0], taps[-1] + 1))
-        offsets.append([t * gap for t in taps])
-    inputs, features = kernel.shape[-2:]
-    matrix = kernel[tuple(used)].reshape(-1, groups, features // groups)
-
-    def block(chunk: Array) -> Array:
-        chunk = jnp.pad(chunk, [(0, 0), *window.padding, (0, 0)])
-        columns, steps = [], (1, *window.strides, 1)
-        for at in product(*offsets):
-            ends = [a + (n - 1) * s + 1 for a, n, s in zip(at, outputs, steps[1:-1], strict=True)]
-            cut = lax.slice(chunk, (0, *at, 0), (len(chunk), *ends, x.shape[-1]), steps)
-            columns.append(cut.reshape(-1, groups, inputs))
-        y = jnp.einsum("pgk,kgo->pgo", jnp.concatenate(columns, -1), matrix)
-        return y.reshape(len(chunk), *outputs, features)
-
-    size = chunk_size(len(x), CHUNK_FLOATS // (len(matrix) * groups * prod(outputs)))
-    if size == len(x):
-        return block(x)
-    # Cutting the patches again for the gradient costs no more than storing them.
-    y = lax.map(jax.checkpoint(block, prevent_cse=False), x.reshape(-1, size, *x.shape[1:]))
-    return y.reshape(len(x), *y.shape[2:])
+        borders.append((low - taps[0] * gap, high - (width - 1 - taps[-1]) * gap))
+    kernel = kernel[*used]
+    return _layer(
+        window._replace(widths=kernel.shape[:-2], padding=tuple(borders)), groups, x, kernel
+    )

@@ -1,7 +1,7 @@
 """Building blocks that keep XLA's CPU code on simple, vectorised loops."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from math import isqrt
 from typing import Any, TypeVar
 
 import jax
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import jaxpr_as_fun
 
 LANES = 16  # floats in the widest vectors
 T = TypeVar("T")
@@ -23,15 +22,10 @@ def unfused(f: Callable[..., T], *args: Any) -> T:
     to twenty times slower. It drops `optimization_barrier` before it fuses, but never fuses
     across a call that it is told not to inline.
     """
-    traced, result = jax.make_jaxpr(f, return_shape=True)(*args)
-    inline = jaxpr_as_fun(traced)  # traced outside the mark, which the calls in `f` would inherit
-
-    def apart(*leaves: Any) -> Any:
-        with set_xla_metadata(inlineable="false"):
-            return jax.jit(inline)(*leaves)
-
-    leaves = lax.platform_dependent(*jax.tree.leaves(args), cpu=apart, default=inline)
-    return jax.tree.unflatten(jax.tree.structure(result), leaves)
+    call = jax.jit(f)
+    return lax.platform_dependent(
+        *args, cpu=lambda *a: set_xla_metadata(call(*a), inlineable="false"), default=call
+    )
 
 
 def linear(forward: ArrayMap, transpose: ArrayMap, x: Array) -> Array:
@@ -47,30 +41,31 @@ def permute(x: Array, axes: Sequence[int]) -> Array:
     return linear(lambda v: v.transpose(axes), lambda g: g.transpose(back), x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _matmul_to_fewer_columns(x: Array, w: Array, precision: str | None) -> Array:
-    return jnp.matmul(x, w, precision=precision)
+@jax.custom_vjp
+def _matmul_to_fewer_columns(x: Array, w: Array) -> Array:
+    return x @ w
 
 
-def _matmul_backward(precision: str | None, saved: Any, g: Array) -> tuple[Array, Array]:
-    (x, w), times = saved, partial(jnp.matmul, precision=precision)
-    return times(g, w.mT), unfused(jnp.matrix_transpose, times(g.mT, x))
+def _matmul_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    x, w = saved
+    return g @ w.T, unfused(jnp.transpose, g.T @ x)
 
 
-_matmul_to_fewer_columns.defvjp(
-    lambda x, w, precision: (jnp.matmul(x, w, precision=precision), (x, w)), _matmul_backward
-)
+_matmul_to_fewer_columns.defvjp(lambda x, w: (x @ w, (x, w)), _matmul_backward)
 
 
-def matmul(x: Array, w: Array, precision: str | None = None) -> Array:
+def matmul(x: Array, w: Array) -> Array:
     """`x @ w`. The gradient of `w` is computed with its shorter side first: half again as fast."""
-    if w.shape[-2] > w.shape[-1]:
-        return _matmul_to_fewer_columns(x, w, precision)
-    return jnp.matmul(x, w, precision=precision)
+    return _matmul_to_fewer_columns(x, w) if w.shape[0] > w.shape[1] else x @ w
 
 
 def divisors(length: int) -> list[int]:
-    return [n for n in range(1, length + 1) if length % n == 0]
+    small = [n for n in range(1, isqrt(length) + 1) if length % n == 0]
+    return sorted({*small, *(length // n for n in small)})
+
+
+def nearest_divisor(length: int, wanted: float) -> int:
+    return min(divisors(length), key=lambda n: max(n / wanted, wanted / n))
 
 
 def chunk_size(length: int, most: int) -> int:

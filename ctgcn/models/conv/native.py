@@ -1,8 +1,8 @@
 """XLA's own convolution, with gradients that stay fast inside a training loop on a CPU.
 
 XLA's CPU code is fast in one order of axes only, and transposes a gradient's convolutions to that
-order only outside loops. Inside one they run up to a hundred times slower. Here the gradients are
-written in the fast order.
+order only outside loops. Inside one they run up to a hundred times slower. Here the input's
+gradient is written in the fast order, and the kernel's is a matrix product, which is faster still.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ctgcn.models.conv import im2col
 from ctgcn.models.conv.loops import permute
 from ctgcn.models.conv.sliding import Window
 
@@ -38,18 +39,15 @@ def convolve_on_cpu(x: Array, kernel: Array, window: Window) -> Array:
 
 def _backward(window: Window, saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    rank, to_input, to_kernel = x.ndim - 2, [], []
+    rank, borders = x.ndim - 2, []
     for size, width, step, (low, high), gap in zip(*window, strict=True):
         reach = (width - 1) * gap
         spare = (size + low + high - reach - 1) % step  # what the last window does not reach
-        to_input.append((reach - low, reach - high + spare))
-        to_kernel.append((low, high - spare))
-    middle, last, strides, gaps = range(1, rank + 1), rank + 1, window.strides, window.dilation
-    flipped = permute(jnp.flip(kernel, range(rank)), (*range(rank), last, rank))
-    dx = convolve(g, flipped, (1,) * rank, to_input, lhs_dilation=strides, rhs_dilation=gaps)
-    # With the batch as the channels, and the output's gradient as the kernel.
-    pair = permute(x, (last, *middle, 0)), permute(g, (*middle, 0, last))
-    return dx, permute(convolve(*pair, gaps, to_kernel, rhs_dilation=strides), (*middle, 0, last))
+        borders.append((reach - low, reach - high + spare))
+    flipped = permute(jnp.flip(kernel, range(rank)), (*range(rank), rank + 1, rank))
+    spread = {"lhs_dilation": window.strides, "rhs_dilation": window.dilation}
+    dx = convolve(g, flipped, (1,) * rank, borders, **spread)
+    return dx, im2col.kernel_gradient(window, 1, x, g)
 
 
 convolve_on_cpu.defvjp(

@@ -1,4 +1,4 @@
-"""Max-pooling of width and stride 2, alone and as the last step of a convolution.
+"""Max-pooling, alone and as the last step of a convolution.
 
 A window's members are numbered in the order of the array, so the last axis has the lowest bit.
 Like PyTorch, a tie's gradient goes to the first.
@@ -13,9 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ctgcn.models.conv import sliding
 from ctgcn.models.conv.loops import permute, unfused
 
 MEMBER_BITS = 0b111
+MOST_MEMBERS = 127  # an argmax is kept in one byte
 
 
 def _argmax(members: Sequence[Array], best: Array, dtype: np.dtype) -> Array:
@@ -49,6 +51,18 @@ def marked_maximum(members: Sequence[Array]) -> Array:
     return with_member(best, _argmax(members, best, _bits(best).dtype))
 
 
+def unpooled(marked: Array) -> Array:
+    """Doubles the middle axes: each value goes to the member that it names, and zero to others."""
+    n, *sizes, channels = marked.shape
+    numbers = np.arange(2 ** len(sizes), dtype=np.int32).reshape(1, *[1, 2] * len(sizes), 1)
+
+    def spread(marked: Array) -> Array:
+        marked = jnp.expand_dims(marked, range(2, 2 * len(sizes) + 1, 2))
+        return jnp.where(member_of(marked) == numbers, marked, 0)
+
+    return unfused(spread, marked).reshape(n, *(2 * size for size in sizes), channels)
+
+
 @jax.custom_vjp
 def _maximum(members: Array) -> Array:
     """Over the first axis. Only the argmax is kept for the gradient: one byte per output."""
@@ -57,7 +71,9 @@ def _maximum(members: Array) -> Array:
 
 def _maximum_forward(members: Array) -> tuple[Array, tuple[Array, Array]]:
     best = _maximum(members)
-    argmax = unfused(lambda v, b: _argmax(list(v), b, np.dtype("int32")).astype("int8"), members, best)
+    argmax = unfused(
+        lambda v, b: _argmax(list(v), b, np.dtype("int32")).astype("int8"), members, best
+    )
     return best, (argmax, jnp.arange(len(members), dtype="int8"))
 
 
@@ -68,15 +84,42 @@ def _maximum_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
 _maximum.defvjp(_maximum_forward, _maximum_backward)
 
 
-def max_pool_2(x: Array) -> Array:
-    """Halves every spatial axis, rounding up."""
+def max_pool_blocks(x: Array, widths: Sequence[int]) -> Array:
+    """Over windows that lie side by side. The last may be cut short."""
     n, *sizes, channels = x.shape
-    if max(sizes) == 1:
+    pairs = [
+        (-(-size // width), min(size, width)) for size, width in zip(sizes, widths, strict=True)
+    ]
+    if all(inner == 1 for _, inner in pairs):
         return x
-    pairs = [(-(-size // 2), min(size, 2)) for size in sizes]
     edges = [(0, outer * inner - size) for (outer, inner), size in zip(pairs, sizes, strict=True)]
     x = jnp.pad(x, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf)
     x = x.reshape(n, *(length for pair in pairs for length in pair), channels)
     x = permute(x, (*range(2, x.ndim - 1, 2), 0, *range(1, x.ndim, 2)))
     shape = x.shape[len(sizes) :]
     return _maximum(x.reshape(-1, prod(shape))).reshape(shape)
+
+
+def max_pool_2(x: Array) -> Array:
+    """Halves every spatial axis, rounding up."""
+    return max_pool_blocks(x, [2] * (x.ndim - 2))
+
+
+def max_pool(x: Array, window: sliding.Window) -> Array:
+    """Over any windows of at most `MOST_MEMBERS` values, in one to three dimensions."""
+    sizes, widths, strides, padding, _ = window
+    if widths == strides and all(
+        low == 0 and high < w for (low, high), w in zip(padding, widths, strict=True)
+    ):
+        covered = (
+            slice(count * width) for count, width in zip(window.outputs, widths, strict=True)
+        )
+        return max_pool_blocks(x[:, *covered], widths)
+    if len(sizes) == 2:
+        return sliding.max_pool(x, window)
+    # The last axis alone, as images of one row. Then the other two, with the last as channels.
+    last = sliding.Window(*((a, b[-1]) for a, b in zip((1, 1, 1, (0, 0), 1), window, strict=True)))
+    y = sliding.max_pool(x.reshape(-1, 1, *x.shape[-2:]), last)
+    if len(sizes) == 3:
+        y = sliding.max_pool(y.reshape(*x.shape[:3], -1), sliding.Window(*(a[:2] for a in window)))
+    return y.reshape(len(x), *window.outputs, x.shape[-1])

@@ -1,7 +1,7 @@
 """The transforms of Winograd's F(4, 3) (Lavin and Gray 2016), as element-wise loops.
 
 Along one axis, a tile's four outputs are `OUTPUT @ ((KERNEL @ w) * (INPUT @ x))` for six inputs
-`x`. Transformed arrays are (6^rank points, tiles, channels), the first spatial axis's points outermost.
+`x`. Transformed arrays are (6^rank points, tiles, channels), the first axis's points outermost.
 
 A loop writes its result in order, and reads each input again for every row of its matrix. So
 where it can, the axis of rows lies just outside a short run of values, which stays in the cache.
@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from ctgcn.models.conv.loops import LANES, linear, permute, unfused
-from ctgcn.models.conv.pooling import marked_maximum, member_of
+from ctgcn.models.conv.pooling import marked_maximum, unpooled
 
 INPUT = np.array(
     [
@@ -106,7 +106,7 @@ def _from_bordered_tiles(g: Array) -> Array:
 
 def transform_input(x: Array) -> Array:
     """For (n, *sizes, channels): whole tiles, with a border along the first spatial axis."""
-    n, _, *sizes, channels = x.shape
+    *sizes, channels = x.shape[2:]
     x = unfused(_to_bordered_tiles, x.reshape(*x.shape[:2], -1))
     for axis, size in enumerate(sizes, 1):
         inner = prod(sizes[axis:]) * channels
@@ -188,19 +188,11 @@ def transform_output(y: Array, layout: Outputs, short: Sequence[Array | None]) -
     return layout.to_images(unfused(_pooled, y, *short) if layout.pool else y)
 
 
-def _unpooled(marked: Array) -> Array:
-    """Each window's gradient at the member that it names, and zero at the others."""
-    rank = marked.ndim - 2
-    marked = jnp.expand_dims(marked, range(2, 2 * rank + 1, 2))
-    numbers = np.arange(2**rank, dtype=np.int32).reshape(1, *[1, 2] * rank, 1)
-    return jnp.where(member_of(marked) == numbers, marked, 0)
-
-
 def transform_gradient(g: Array, layout: Outputs) -> Array:
     """The transpose of `transform_output`. A pooled gradient is marked as its value was."""
     g = layout.arrange(g)
     if layout.pool:
-        g = unfused(_unpooled, g).reshape(len(g), *[4] * layout.rank, -1)
+        g = unpooled(g)
     for _ in range(layout.rank - 1):
         g = unfused(partial(_apply, OUTPUT.T, 1, -2), g)
 

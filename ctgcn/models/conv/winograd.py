@@ -118,7 +118,10 @@ _layer.defvjp(_forward, _backward)
 def convolve(x: Array, kernel: Array, pool: bool) -> Array:
     """The convolution, and with `pool` its 2-wide max-pool."""
     sizes, (channels, features) = x.shape[1:-1], kernel.shape[-2:]
-    edges, spare = [(0, -size % 4) for size in sizes], [(0, -channels % CHANNEL_MULTIPLE), (0, -features % CHANNEL_MULTIPLE)]
+    edges, spare = (
+        [(0, -size % 4) for size in sizes],
+        [(0, -channels % CHANNEL_MULTIPLE), (0, -features % CHANNEL_MULTIPLE)],
+    )
     kernel = jnp.pad(kernel, [*[(0, 0)] * len(sizes), *spare])
     slabs = _plan(len(x), sizes, *kernel.shape[-2:], pool)
     x = jnp.pad(x, [(0, 0), (1, edges[0][1] + 1), *edges[1:], spare[0]])
