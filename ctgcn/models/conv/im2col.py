@@ -1,7 +1,9 @@
 """Any convolution as one matrix product: each output's patch of inputs becomes a row (im2col)."""
 
 from collections.abc import Callable
+from functools import reduce
 from math import prod
+from operator import add
 from typing import Any
 
 import jax
@@ -27,7 +29,7 @@ def _patches(x: Array, window: Window, groups: int) -> tuple[Array, Callable[[Ar
 
     def grid(counts: list[int], gaps: list[int], library: Any) -> Any:
         axes = (library.arange(n, dtype=index) * gap for n, gap in zip(counts, gaps, strict=True))
-        return sum(library.meshgrid(*axes, indexing="ij", sparse=True)).ravel()
+        return reduce(add, library.meshgrid(*axes, indexing="ij", sparse=True)).ravel()
 
     strides = [step * by for step, by in zip(steps, (1, *window.strides), strict=True)]
     firsts = grid([len(x), *window.outputs], strides, jnp)

@@ -118,8 +118,9 @@ def max_pool(x: Array, window: sliding.Window) -> Array:
     if len(sizes) == 2:
         return sliding.max_pool(x, window)
     # The last axis alone, as images of one row. Then the other two, with the last as channels.
-    last = sliding.Window(*((a, b[-1]) for a, b in zip((1, 1, 1, (0, 0), 1), window, strict=True)))
-    y = sliding.max_pool(x.reshape(-1, 1, *x.shape[-2:]), last)
+    row = (1, sizes[-1]), (1, widths[-1]), (1, strides[-1]), ((0, 0), padding[-1])
+    y = sliding.max_pool(x.reshape(-1, 1, *x.shape[-2:]), sliding.Window(*row, (1, 1)))
     if len(sizes) == 3:
-        y = sliding.max_pool(y.reshape(*x.shape[:3], -1), sliding.Window(*(a[:2] for a in window)))
+        plane = sliding.Window(sizes[:2], widths[:2], strides[:2], padding[:2], (1, 1))
+        y = sliding.max_pool(y.reshape(*x.shape[:3], -1), plane)
     return y.reshape(len(x), *window.outputs, x.shape[-1])

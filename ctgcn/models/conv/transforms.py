@@ -63,9 +63,9 @@ def _apply(matrix: np.ndarray, axis: int, place: int, x: Array) -> Array:
 def transform_kernel(kernel: Array) -> Array:
     """(3, ..., in, out) -> (points, in, out)."""
     rank, u = kernel.ndim - 2, kernel
+    forth, back = (partial(_apply, matrix, 1, 1) for matrix in (KERNEL, KERNEL.T))
     for done in range(rank):
-        both = (partial(_apply, matrix, 1, 1) for matrix in (KERNEL, KERNEL.T))
-        u = linear(*both, u.reshape(6**done, 3, -1))
+        u = linear(forth, back, u.reshape(6**done, 3, -1))
     return u.reshape(6**rank, *kernel.shape[-2:])
 
 

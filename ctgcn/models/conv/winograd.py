@@ -36,11 +36,11 @@ class _Slabs(NamedTuple):
     def side(self) -> int:
         return 2 if self.outputs.pool else 4
 
-    def firsts(self) -> np.ndarray:
+    def firsts(self) -> Array:
         """Each slab's first image and first plane of tiles."""
         images, planes, *_ = self.outputs.tiles
         grid = np.mgrid[: self.batch : images, : -(-self.sizes[0] // 4) : planes]
-        return grid.reshape(2, -1).T.astype(np.int32)
+        return jnp.asarray(grid.reshape(2, -1).T, jnp.int32)
 
     def of_input(self, x: Array, first: Array) -> Array:
         images, planes, *_ = self.outputs.tiles
@@ -123,7 +123,7 @@ def convolve(x: Array, kernel: Array, pool: bool) -> Array:
         [(0, -channels % CHANNEL_MULTIPLE), (0, -features % CHANNEL_MULTIPLE)],
     )
     kernel = jnp.pad(kernel, [*[(0, 0)] * len(sizes), *spare])
-    slabs = _plan(len(x), sizes, *kernel.shape[-2:], pool)
+    slabs = _plan(len(x), sizes, kernel.shape[-2], kernel.shape[-1], pool)
     x = jnp.pad(x, [(0, 0), (1, edges[0][1] + 1), *edges[1:], spare[0]])
     y = _layer(slabs, x, transforms.transform_kernel(kernel))
     return y[:, *(slice(-(-size // 2) if pool else size) for size in sizes), :features]
