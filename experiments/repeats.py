@@ -70,7 +70,7 @@ def voxels_of(entry: Entry) -> np.ndarray:
 
 
 def pairs_among(described: Sequence[dict[str, np.ndarray]]) -> list[tuple[int, int]]:
-    found = find_repeats(range(len(described)), described.__getitem__)
+    found = find_repeats(range(len(described)), lambda row, *_: described[row])
     return found.copies + found.overlaps
 
 

@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -41,16 +41,18 @@ class Cache:
         digest = hashlib.sha256(_code_version() + key.encode("utf-8", "surrogateescape"))
         return self.folder / f"{digest.hexdigest()}.npz"
 
-    def find(self, key: str) -> Record | None:
-        """Nothing, if the entry is absent or fails its checksum."""
+    def find(self, key: str, names: Iterable[str] | None = None) -> Record | None:
+        """With all arrays, or those named. Nothing, if these are absent or fail a checksum."""
         broken = (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile)
         with suppress(*broken), open(self._path(key), "rb") as stream, np.load(stream) as saved:
-            arrays = dict(saved)
+            arrays = {name: saved[name] for name in (saved if names is None else ("facts", *names))}
             return json.loads(arrays.pop("facts").tobytes()), arrays
         return None
 
-    def get(self, key: str, compute: Callable[[], Record]) -> Record:
-        if found := self.find(key):
+    def get(
+        self, key: str, compute: Callable[[], Record], names: Iterable[str] | None = None
+    ) -> Record:
+        if found := self.find(key, names):
             return found
         facts, arrays = compute()
         text = json.dumps(facts)

@@ -62,11 +62,11 @@ class Cases:
     def scan(self, row: int) -> Scan:
         return cast(Source, self.entry(row).source).read()
 
-    def arrays(self, row: int) -> dict[str, np.ndarray]:
-        """What the cache holds of a scan: the network's input, and what repeats are found by."""
+    def arrays(self, row: int, *names: str) -> dict[str, np.ndarray]:
+        """Of what the cache holds of a scan: the network's input, and what repeats are found by."""
         source = cast(Source, self.entry(row).source)
         again = partial(prepare, source, cast(Preparation, self.preparation))  # if it was emptied
-        facts, arrays = Cache(self.cohort.cache_dir).get(self.table.key[row], again)
+        facts, arrays = Cache(self.cohort.cache_dir).get(self.table.key[row], again, names)
         if facts["digest"] != self.table.digest[row]:
             raise InputError(f"{self.entry(row).id} changed while it was in use. Run again.")
         return arrays
@@ -74,7 +74,7 @@ class Cases:
     def volumes(self, rows: Sequence[int]) -> Iterator[np.ndarray]:
         for row in rows:
             yield (
-                self.arrays(row)["volume"]
+                self.arrays(row, "volume")["volume"]
                 if self.preparation
                 else np.asarray(self.entry(row).values)
             )

@@ -18,6 +18,7 @@ from ctgcn.errors import InputError
 MOST_WORKERS = 12
 # Less than this is read in about the time that worker processes take to start.
 PARALLEL_BYTES = 2**26
+BYTES_PER_SCAN = 2**16  # what even a tiny scan costs, in those terms
 
 
 def middle_slice(volume: np.ndarray) -> np.ndarray:
@@ -96,8 +97,8 @@ def prepare_all(
             if isinstance(source, ScanError):
                 raise source
             key = source.signature() + preparation.settings
-            if not (record := cache.find(key)):
-                size += source.size()
+            if not (record := cache.find(key, ())):
+                size += source.size() + BYTES_PER_SCAN
                 jobs[index] = joblib.delayed(_fill)(key, source, preparation, cache)
                 continue
             found[index] = Summary(key, record[0])

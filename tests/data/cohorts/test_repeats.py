@@ -36,7 +36,8 @@ CHANGES = {
 
 
 def search(scans):
-    return find_repeats(range(len(scans)), list(map(describe, scans)).__getitem__)
+    described = list(map(describe, scans))
+    return find_repeats(range(len(scans)), lambda row, *_: described[row])
 
 
 def cohort_of(folder, scans):

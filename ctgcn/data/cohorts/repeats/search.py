@@ -25,21 +25,22 @@ def _ordered(a: int, b: int) -> Pair:
     return min(a, b), max(a, b)
 
 
-def find_repeats(rows: Sequence[int], arrays: Callable[[int], Mapping[str, np.ndarray]]) -> Repeats:
+def find_repeats(rows: Sequence[int], arrays: Callable[..., Mapping[str, np.ndarray]]) -> Repeats:
     """The repeats among two or more `rows`, in ascending order.
 
-    `arrays` gives what `describe` made of a row. It is called whenever thumbnails are needed, so
-    that they are never all in memory.
+    `arrays(row, *names)` gives what `describe` made of a row. It is called whenever thumbnails are
+    needed, so that they are never all in memory.
     """
     signatures, noises = [], []
-    for described in map(arrays, rows):
+    for row in rows:
+        described = arrays(row, *Signature._fields, *Noise._fields)
         signatures.append(Signature.of(described))
         noises.append(Noise.of(described))
     is_2d = all(signature.shape[0] == 1 for signature in signatures)
     repeats, proposed, images = set[Pair](), set[Pair](), []
     keypoints = [signature.keypoints for signature in signatures]
     for scan, pairs in enumerate(candidates(keypoints, np.arange(len(rows)))):
-        thumbnails = arrays(rows[scan])["thumbnails"]
+        thumbnails = arrays(rows[scan], "thumbnails")["thumbnails"]
         repeats.update(_ordered(scan, n) for n in compare.repeats(pairs, signatures, thumbnails))
         proposed.update(_ordered(scan, pair.other) for pair in pairs)
         if is_2d:

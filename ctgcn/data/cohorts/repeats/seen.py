@@ -25,7 +25,8 @@ def _described(cases: Cases) -> tuple[list["Signature"], list[Noise]]:
     from ctgcn.data.cohorts.repeats.signature import Signature
 
     signatures, noises = [], []
-    for arrays in map(cases.arrays, range(len(cases.table))):
+    for row in range(len(cases.table)):
+        arrays = cases.arrays(row, *Signature._fields, *Noise._fields)
         signatures.append(Signature.of(arrays))
         noises.append(Noise.of(arrays))
     return signatures, noises
@@ -94,5 +95,6 @@ def repeats_of_saved(cases: Cases, folder: Path, rows: Sequence[int]) -> np.ndar
     is_known = np.arange(len(signatures)) >= len(found)
     proposed = candidates([signature.keypoints for signature in signatures], is_known)
     for row, pairs in enumerate(islice(proposed, len(found))):
-        found[row] |= bool(compare.repeats(pairs, signatures, cases.arrays(row)["thumbnails"]))
+        thumbnails = cases.arrays(row, "thumbnails")["thumbnails"]
+        found[row] |= bool(compare.repeats(pairs, signatures, thumbnails))
     return found
