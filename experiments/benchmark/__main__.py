@@ -34,6 +34,7 @@ JOBS = {
         "paper",
         "encoder",
         "shapes",
+        "own",
         "graph",
         "read",
         "pipeline",
@@ -262,6 +263,9 @@ def main() -> None:
     if "shapes" in jobs:
         wider: dict[str, Any] = COMPACT | {"widths": [24, 48, 96, 192]}
         cnn([64, 64, 32], ROUNDS, thorough=False, **wider)
+    own: dict[str, Any] = COMPACT | {"backbone": "experiments.benchmark.plain_flax:Plain"}
+    for infer in (False, True) if "own" in jobs else ():
+        cnn([64, 64, 32], ROUNDS, False, infer, **own)
     if "choices" in jobs:
         choices([64, 64, 32] if GPU else [32, 32, 16])
     if "graph" in jobs:

@@ -12,8 +12,12 @@ from statistics import median
 from typing import Any
 
 ROOT = Path(__file__).parents[2]
-# glibc keeps freed memory instead of returning it. ctgcn gains nothing by it, and does not set it.
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_MAX_": "0"}
+# glibc keeps freed memory instead of returning it, in huge pages. ctgcn sets none of these.
+KEEP_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
+    "MALLOC_MMAP_MAX_": "0",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from math import ceil
 from typing import Any
@@ -51,6 +52,17 @@ class Cnn(nn.Module):
         return self.head(features), features
 
 
+class Plain(Cnn):
+    """The twin of `plain_flax.Plain`."""
+
+    def forward(self, volumes: Tensor) -> tuple[Tensor, Tensor]:
+        x = volumes[..., None].permute(0, 4, 1, 2, 3)
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = functional.max_pool3d(norm(conv(x)).relu_(), 2)
+        features = x.mean((2, 3, 4))
+        return self.head(features), features
+
+
 class DenseNet(nn.Module):
     def __init__(self, outputs: int) -> None:
         from monai.networks.nets import DenseNet121
@@ -72,8 +84,9 @@ def build(config: Config, outputs: int, tuning: Tuning) -> Any:
 
         network = torch_backbones.build(config.backbone, outputs).to(device())
     else:
-        own, compact = config.backbone.endswith(":DenseNet"), config.backbone == "compact3d"
-        network = DenseNet(outputs) if own else Cnn(config.widths, outputs, compact)
+        kind = config.backbone.rpartition(":")[2]
+        cnn = partial(Plain if kind == "Plain" else Cnn, config.widths, compact=kind != "cnn3d")
+        network = (DenseNet if kind == "DenseNet" else cnn)(outputs)
         network = network.to(device(), memory_format=torch.channels_last_3d)
     if tuning.compiled:
         network.compile(dynamic=False)

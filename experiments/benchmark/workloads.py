@@ -29,7 +29,7 @@ CLUSTERS = (330, 190, 120, 80, 50, 29)  # 799 nodes, as in the paper
 
 
 def configured(**settings: Any) -> Config:
-    if settings.get("backbone", "cnn3d") in VOLUME_BACKBONES:
+    if (backbone := settings.get("backbone", "cnn3d")) in VOLUME_BACKBONES or ":" in backbone:
         return replace(CONFIG, **settings)
     from ctgcn.recipes.images import XRAY
 

@@ -51,7 +51,7 @@ class ConvMaxPool(nn.Conv):
     """`Conv` and then a max-pool of width and stride 2, which halves each size, rounding up.
 
     It is faster than the two layers apart, because the unpooled output is never stored whole.
-    The arguments and variables are those of `Conv`.
+    The arguments and variables are those of `Conv`. Results are rounded as `Conv`'s are.
 
     Example:
         >>> import jax, jax.numpy as jnp

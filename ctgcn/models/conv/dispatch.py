@@ -73,10 +73,13 @@ def convolve(
     borders = tuple((int(low), int(high)) for low, high in padding)
     window = sliding.Window(sizes, widths, tuple(strides), borders, dilation)
     groups = options.get("feature_group_count", 1)
+    padded = (size + low + high for size, (low, high) in zip(sizes, borders, strict=True))
+    padded_size = len(x) * prod(padded) * x.shape[-1]
     supported = (
         1 <= rank <= 3
         and jnp.issubdtype(x.dtype, jnp.floating)
         and min(x.size, output.size) > 0
+        and padded_size < 2**31  # im2col counts in 32 bits
         and min(map(min, borders)) >= 0
         and {*options.get("lhs_dilation", [1])} == {1}
     )

@@ -2,8 +2,7 @@
 
 So few channels starve a matrix product. Here each pooled value is one element-wise expression
 with the features innermost, which keeps the kernel in registers and never stores the unpooled
-image. A loop of XLA's has only one result, so the lowest bits of each value say which member of
-its pooling window was the largest. That moves the value by less than a millionth of itself.
+image. The gradient finds each window's largest member in the value's lowest bits: see `pooling`.
 """
 
 from collections.abc import Sequence
@@ -56,6 +55,7 @@ def _pooled(sizes: Sequence[int], padded: Array, kernel: Array) -> Array:
 
 
 def _at_argmax(candidates: list[Array], marked: Array) -> Array:
+    """The candidate that each value's mark names, chosen bit by bit."""
     candidates = [jnp.broadcast_to(one, marked.shape) for one in candidates]
     bit, member = 1, member_of(marked)
     while len(candidates) > 1:

@@ -1,7 +1,7 @@
 """Any convolution as one matrix product: each output's patch of inputs becomes a row (im2col)."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from operator import add
 from typing import Any
@@ -20,15 +20,13 @@ CHUNK_FLOATS, LEAST_ROWS = 2**17, 512
 
 
 def _patches(x: Array, window: Window, groups: int) -> tuple[Array, Callable[[Array], Array]]:
-    """The outputs' first values in `x`, in chunks; and from a chunk to (groups, outputs, patch)."""
-    x = lax.pad(
-        x, np.zeros((), x.dtype), [(0, 0, 0), *((*p, 0) for p in window.padding), (0, 0, 0)]
-    )
+    """Where each patch starts, in chunks; and a function from a chunk to (groups, rows, patch)."""
+    edges = [(low, high, 0) for low, high in ((0, 0), *window.padding, (0, 0))]
+    x = lax.pad(x, np.zeros((), x.dtype), edges)
     steps, channels = [prod(x.shape[axis:]) for axis in range(1, x.ndim)], x.shape[-1]
-    index = np.int32 if x.size < 2**31 else np.int64
 
     def grid(counts: list[int], gaps: list[int], library: Any) -> Any:
-        axes = (library.arange(n, dtype=index) * gap for n, gap in zip(counts, gaps, strict=True))
+        axes = (library.arange(n, dtype="int32") * gap for n, gap in zip(counts, gaps, strict=True))
         return reduce(add, library.meshgrid(*axes, indexing="ij", sparse=True)).ravel()
 
     strides = [step * by for step, by in zip(steps, (1, *window.strides), strict=True)]
@@ -37,9 +35,10 @@ def _patches(x: Array, window: Window, groups: int) -> tuple[Array, Callable[[Ar
     joined = window.widths[-1] if window.dilation[-1] == 1 else 1
     gaps = [step * by for step, by in zip(steps[1:], window.dilation, strict=True)]
     runs = grid([*window.widths[:-1], window.widths[-1] // joined], gaps, np)
-    read = jax.vmap(
-        jax.vmap(lambda flat, at: cut(flat, [at], [joined * channels]), (None, 0)), (None, 0)
-    )
+
+    @partial(jnp.vectorize, excluded={0}, signature="()->(run)")
+    def read(flat: Array, start: Array) -> Array:
+        return cut(flat, [start], [joined * channels])
 
     def of_chunk(firsts: Array) -> Array:
         rows = unfused(read, x.ravel(), firsts[:, None] + runs[None])
@@ -70,21 +69,30 @@ def kernel_gradient(window: Window, groups: int, x: Array, g: Array) -> Array:
         own = permute(given[1], (1, 2, 0))
         return total + jnp.matmul(own, patches(given[0]), preferred_element_type=wide), None
 
-    total = jnp.zeros(
-        (groups, features // groups, prod(window.widths) * x.shape[-1] // groups), wide
-    )
-    total, _ = lax.scan(add_chunk, total, (chunks, g.reshape(*chunks.shape, groups, -1)))
-    return (
-        permute(total.reshape(features, -1), (1, 0))
-        .reshape(*window.widths, -1, features)
-        .astype(g.dtype)
-    )
+    patch = prod(window.widths) * x.shape[-1] // groups
+    zeros = jnp.zeros((groups, features // groups, patch), wide)
+    total, _ = lax.scan(add_chunk, zeros, (chunks, g.reshape(*chunks.shape, groups, -1)))
+    total = permute(total.reshape(features, patch), (1, 0))
+    return total.reshape(*window.widths, -1, features).astype(g.dtype)
+
+
+def _by_cell(kernel: Array, strides: tuple[int, ...], groups: int) -> Array:
+    """The kernel from each output's gradient to the input's, for each place in a cell.
+
+    Returns:
+        (*cells that it spans, features / groups, groups x places in a cell x inputs), flipped.
+    """
+    rank, (*widths, inputs, features) = len(strides), kernel.shape
+    pairs = [n for width, step in zip(widths, strides, strict=True) for n in (width // step, step)]
+    cells, places, last = range(0, 2 * rank, 2), range(1, 2 * rank, 2), 2 * rank
+    kernel = jnp.flip(kernel.reshape(*pairs, inputs, groups, -1), cells)
+    kernel = permute(kernel, (*cells, last + 2, last + 1, *places, last))
+    return kernel.reshape(*pairs[::2], features // groups, -1)
 
 
 def input_gradient(window: Window, groups: int, kernel: Array, g: Array) -> Array:
-    """A convolution of `g` at stride 1, which gives a cell of one stride at each place."""
-    rank, (inputs, features) = len(window.sizes), kernel.shape[-2:]
-    taps, gaps, borders, cells = [], [], [], []
+    """A convolution of `g` at stride 1. Each output is a cell of the input, a stride wide."""
+    rank, taps, gaps, borders, inside = len(window.sizes), [], [], [], []
     for size, width, step, (low, _), gap, outputs in zip(*window, window.outputs, strict=True):
         spread = gap if step > 1 else 1  # with a stride too, the gaps are written as zeros
         span = (width - 1) * spread + 1
@@ -92,23 +100,15 @@ def input_gradient(window: Window, groups: int, kernel: Array, g: Array) -> Arra
         gaps.append(gap // spread)
         first, stop = low // step, -(-(low + size) // step)
         borders.append(((span - 1) // step * gaps[-1] - first, stop - outputs))
-        cells.append(slice(low % step, low % step + size))
+        inside.append(slice(low % step, low % step + size))
     kernel = lax.pad(kernel, np.zeros((), kernel.dtype), [*taps, (0, 0, 0), (0, 0, 0)])
-    pairs = [
-        n
-        for size, step in zip(kernel.shape, window.strides, strict=False)
-        for n in (size // step, step)
-    ]
-    kernel = jnp.flip(kernel.reshape(*pairs, inputs, groups, -1), range(0, 2 * rank, 2))
-    order = (*range(0, 2 * rank, 2), 2 * rank + 2, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank)
-    kernel = permute(kernel, order).reshape(*pairs[::2], features // groups, -1)
-    back = Window(g.shape[1:-1], tuple(pairs[::2]), (1,) * rank, tuple(borders), tuple(gaps))
-    dx = _layer(back, groups, g, kernel).reshape(
-        len(g), *back.outputs, groups, *window.strides, inputs
-    )
+    kernel = _by_cell(kernel, window.strides, groups)
+    back = Window(g.shape[1:-1], kernel.shape[:-2], (1,) * rank, tuple(borders), tuple(gaps))
+    dx = _layer(back, groups, g, kernel)
+    dx = dx.reshape(len(g), *back.outputs, groups, *window.strides, -1)
     spatial = [i for axis in range(1, rank + 1) for i in (axis, rank + 1 + axis)]
     dx = permute(dx, (0, *spatial, rank + 1, dx.ndim - 1))
-    return dx.reshape(len(g), *np.multiply(back.outputs, window.strides), -1)[:, *cells]
+    return dx.reshape(len(g), *np.multiply(back.outputs, window.strides), -1)[:, *inside]
 
 
 def _forward(window: Window, groups: int, x: CustomVJPPrimal, kernel: CustomVJPPrimal) -> Any:
@@ -138,6 +138,5 @@ def convolve(x: Array, kernel: Array, window: Window, groups: int) -> Array:
         used.append(slice(taps[0], taps[-1] + 1))
         borders.append((low - taps[0] * gap, high - (width - 1 - taps[-1]) * gap))
     kernel = kernel[*used]
-    return _layer(
-        window._replace(widths=kernel.shape[:-2], padding=tuple(borders)), groups, x, kernel
-    )
+    window = window._replace(widths=kernel.shape[:-2], padding=tuple(borders))
+    return _layer(window, groups, x, kernel)

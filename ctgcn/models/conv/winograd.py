@@ -23,6 +23,8 @@ from ctgcn.models.conv.pooling import member_of, with_member
 LEAST_TILES, MOST_TILES = 64, 256
 CACHED_FLOATS = 2**19
 CHANNEL_MULTIPLE = 8  # the loops over channels are then whole vectors
+# The transforms magnify rounding: an accelerator's default precision would be 1 to 8% off.
+_times = partial(jnp.matmul, precision="highest")
 
 
 class _Slabs(NamedTuple):
@@ -34,6 +36,7 @@ class _Slabs(NamedTuple):
 
     @property
     def side(self) -> int:
+        """Of a tile's outputs."""
         return 2 if self.outputs.pool else 4
 
     def firsts(self) -> Array:
@@ -51,6 +54,7 @@ class _Slabs(NamedTuple):
         return cut(y, (first[0], self.side * first[1]), (images, self.side * planes))
 
     def short_windows(self, first: Array) -> list[Array | None]:
+        """Along each axis of odd size, marks the pooling windows that have no second member."""
         tiles, found = self.outputs.tiles, list[Array | None]()
         shape = (tiles[0], *(2 * count for count in tiles[1:]), self.outputs.features)
         for axis, size in enumerate(self.sizes):
@@ -73,10 +77,6 @@ def _plan(n: int, sizes: tuple[int, ...], channels: int, features: int, pool: bo
     # Of equally good slabs the first has fewest images, and so fewest borders.
     tiles = *min(choices, key=lambda pair: abs(log(prod(pair) / wanted))), *rest
     return _Slabs(n, tuple(sizes), transforms.Outputs(tiles, features, pool))
-
-
-# The transforms magnify rounding: an accelerator's default precision would be 1 to 8% off.
-_times = partial(jnp.matmul, precision="highest")
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -104,6 +104,7 @@ def _backward(slabs: _Slabs, saved: Any, g: Array) -> tuple[Array, Array]:
         if y is not None:
             own = with_member(own, member_of(slabs.of_output(y, first)))
         own, slab = transforms.transform_gradient(own, slabs.outputs), slabs.of_input(x, first)
+        # XLA's fast product takes no transposed left side.
         du = _times(unfused(jnp.matrix_transpose, transforms.transform_input(slab)), own)
         dx = transforms.input_gradient(_times(own, u.mT), slab.shape)
         dx += slabs.of_input(totals[0], first)  # neighbours share their borders
@@ -118,10 +119,8 @@ _layer.defvjp(_forward, _backward)
 def convolve(x: Array, kernel: Array, pool: bool) -> Array:
     """The convolution, and with `pool` its 2-wide max-pool."""
     sizes, (channels, features) = x.shape[1:-1], kernel.shape[-2:]
-    edges, spare = (
-        [(0, -size % 4) for size in sizes],
-        [(0, -channels % CHANNEL_MULTIPLE), (0, -features % CHANNEL_MULTIPLE)],
-    )
+    edges = [(0, -size % 4) for size in sizes]
+    spare = [(0, -count % CHANNEL_MULTIPLE) for count in (channels, features)]
     kernel = jnp.pad(kernel, [*[(0, 0)] * len(sizes), *spare])
     slabs = _plan(len(x), sizes, kernel.shape[-2], kernel.shape[-1], pool)
     x = jnp.pad(x, [(0, 0), (1, edges[0][1] + 1), *edges[1:], spare[0]])
