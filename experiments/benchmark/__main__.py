@@ -88,12 +88,10 @@ def cnn_contenders(arguments: dict[str, Any], thorough: bool) -> Iterator[Conten
 def cnn(
     shape: list[int], rounds: int, thorough: bool, infer: bool = False, **settings: Any
 ) -> None:
-    arguments = settings | {
-        "shape": shape,
-        "scans": 2048 if GPU else 32 if shape[0] > 64 else 64 if shape[0] > 32 else 256,
-        "infer": infer,
-        "epochs": 3,
-    }
+    scans = 32 if shape[0] > 64 else 64 if shape[0] > 32 else 256
+    # Three epochs, or one pass over three times the scans.
+    scans = 2048 if GPU else 3 * scans if infer else scans
+    arguments = settings | {"shape": shape, "scans": scans, "infer": infer, "epochs": 3}
     title = f"3D-CNN {'inference' if infer else 'training'} at {'x'.join(map(str, shape))}"
     title += "".join(
         f", {name} {value}" for name, value in settings.items() if name != "learning_rate"
@@ -166,7 +164,7 @@ def texture(scan: Path) -> None:
 
 
 def backbone(name: str, side: int) -> None:
-    """The peer has a process per core, which is its best layout for the 3D-CNN."""
+    """The peer has a process per core and keeps freed memory: its best for the 3D-CNN."""
     shape = list(BACKBONES[name].size if name in LIGHT_BACKBONES or not side else (side, side))
     for infer in (True, False):
         few = 32 if infer or name.startswith("vgg") else 64
@@ -174,9 +172,10 @@ def backbone(name: str, side: int) -> None:
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
         arguments["batch_size"] = 32 if name in LIGHT_BACKBONES else 16  # as their recipes have it
         peer = spread(Contender("PyTorch", "torch_cnn", arguments))[-1]
-        kept = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
+        if not GPU:
+            peer = replace(peer, name=f"{peer.name}, {KEPT}", environment=KEEP_MEMORY)
         # One at a time: together they would not fit in a laptop's memory.
-        sides = [Contender("ctgcn", "jax_cnn", arguments), peer, *[kept] * (not GPU)]
+        sides = [Contender("ctgcn", "jax_cnn", arguments), peer]
         seconds = {one.name: race([one], 1)[one.name] for one in sides}
         show(
             f"{name} {'inference' if infer else 'training'} at {shape[0]}x{shape[1]}, ms per image",

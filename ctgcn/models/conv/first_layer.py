@@ -17,7 +17,7 @@ from jax.custom_derivatives import CustomVJPPrimal
 
 from ctgcn.models.conv import im2col
 from ctgcn.models.conv.loops import LANES, chunk_size, cut, unfused
-from ctgcn.models.conv.pooling import marked_maximum, member_of, unpooled, with_member
+from ctgcn.models.conv.pooling import maximum, member_of, unpooled, with_member
 from ctgcn.models.conv.sliding import Window
 
 # Of the output's gradient, which every tap of the kernel reads from the core's own cache.
@@ -30,7 +30,7 @@ def _padded(x: Array) -> Array:
     return jnp.pad(x, [(0, 0), *((1, 1 + size % 2) for size in x.shape[1:-1]), (0, 0)])
 
 
-def _pooled(sizes: Sequence[int], padded: Array, kernel: Array) -> Array:
+def _pooled(sizes: Sequence[int], marked: bool, padded: Array, kernel: Array) -> Array:
     rank, halves = len(sizes), [-(-size // 2) for size in sizes]
 
     def at(*place: int) -> Array:
@@ -51,7 +51,7 @@ def _pooled(sizes: Sequence[int], padded: Array, kernel: Array) -> Array:
                 y = jnp.where(lax.broadcasted_iota(int, shape, 1 + axis) < size // 2, y, -jnp.inf)
         return y
 
-    return marked_maximum([output(member) for member in np.ndindex(*[2] * rank)])
+    return maximum([output(member) for member in np.ndindex(*[2] * rank)], marked)
 
 
 def _at_argmax(candidates: list[Array], marked: Array) -> Array:
@@ -117,23 +117,19 @@ def _input_gradient(sizes: tuple[int, ...], kernel: Array, y: Array, g: Array) -
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _layer(sizes: tuple[int, ...], x: Array, kernel: Array) -> Array:
-    return unfused(partial(_pooled, sizes), _padded(x), kernel)
+def _layer(marked: bool, x: Array, kernel: Array) -> Array:
+    return unfused(partial(_pooled, x.shape[1:-1], marked), _padded(x), kernel)
 
 
-def _forward(
-    sizes: tuple[int, ...], x: CustomVJPPrimal, kernel: CustomVJPPrimal
-) -> tuple[Array, Any]:
-    y = _layer(sizes, x.value, kernel.value)
-    return y, (y, x.value if kernel.perturbed else None, kernel.value if x.perturbed else None)
+def _forward(_: bool, x: CustomVJPPrimal, kernel: CustomVJPPrimal) -> tuple[Array, Any]:
+    y = _layer(True, x.value, kernel.value)
+    return y, (y, x.value, kernel.value if x.perturbed else None)
 
 
-def _backward(sizes: tuple[int, ...], saved: Any, g: Array) -> tuple[Array | None, Array | None]:
+def _backward(_: bool, saved: Any, g: Array) -> tuple[Array | None, Array]:
     y, x, kernel = saved
-    return (
-        None if kernel is None else _input_gradient(sizes, kernel, y, g),
-        None if x is None else _kernel_gradient(_padded(x), y, g),
-    )
+    dx = None if kernel is None else _input_gradient(x.shape[1:-1], kernel, y, g)
+    return dx, _kernel_gradient(_padded(x), y, g)
 
 
 _layer.defvjp(_forward, _backward, symbolic_zeros=True)
@@ -144,5 +140,5 @@ def convolve_and_pool(x: Array, kernel: Array) -> Array:
     features, wide = kernel.shape[-1], jnp.promote_types(x.dtype, jnp.float32)
     # A loop over part of a vector is several times slower.
     kernel = jnp.pad(kernel, [(0, 0)] * (kernel.ndim - 1) + [(0, -features % LANES)])
-    y = _layer(x.shape[1:-1], x.astype(wide), kernel.astype(wide))
+    y = _layer(False, x.astype(wide), kernel.astype(wide))
     return y[..., :features].astype(x.dtype)

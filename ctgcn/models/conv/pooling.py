@@ -45,10 +45,10 @@ def with_member(x: Array, member: Array) -> Array:
 with_member.defjvps(lambda tangent, *_: tangent, None)
 
 
-def marked_maximum(members: Sequence[Array]) -> Array:
-    """The maximum, `with_member` that holds it: one of XLA's loops has only one result."""
+def maximum(members: Sequence[Array], marked: bool) -> Array:
+    """If `marked` for a gradient, `with_member` that holds it: XLA's loops have only one result."""
     best = reduce(lax.max, members)
-    return with_member(best, _argmax(members, best, _bits(best).dtype))
+    return with_member(best, _argmax(members, best, _bits(best).dtype)) if marked else best
 
 
 def unpooled(marked: Array) -> Array:
@@ -64,24 +64,24 @@ def unpooled(marked: Array) -> Array:
 
 
 @jax.custom_vjp
-def _maximum(members: Array) -> Array:
+def _largest(members: Array) -> Array:
     """Over the first axis. Only the argmax is kept for the gradient: one byte per output."""
     return unfused(lambda v: reduce(lax.max, v), members)
 
 
-def _maximum_forward(members: Array) -> tuple[Array, tuple[Array, Array]]:
-    best = _maximum(members)
+def _largest_forward(members: Array) -> tuple[Array, tuple[Array, Array]]:
+    best = _largest(members)
     argmax = unfused(
         lambda v, b: _argmax(list(v), b, np.dtype("int32")).astype("int8"), members, best
     )
     return best, (argmax, jnp.arange(len(members), dtype="int8"))
 
 
-def _maximum_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
+def _largest_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
     return (unfused(lambda a, n, g: jnp.where(a[None] == n[:, None], g[None], 0), *saved, g),)
 
 
-_maximum.defvjp(_maximum_forward, _maximum_backward)
+_largest.defvjp(_largest_forward, _largest_backward)
 
 
 def max_pool_blocks(x: Array, widths: Sequence[int]) -> Array:
@@ -97,7 +97,7 @@ def max_pool_blocks(x: Array, widths: Sequence[int]) -> Array:
     x = x.reshape(n, *(length for pair in pairs for length in pair), channels)
     x = permute(x, (*range(2, x.ndim - 1, 2), 0, *range(1, x.ndim, 2)))
     shape = x.shape[len(sizes) :]
-    return _maximum(x.reshape(-1, prod(shape))).reshape(shape)
+    return _largest(x.reshape(-1, prod(shape))).reshape(shape)
 
 
 def max_pool_2(x: Array) -> Array:

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from ctgcn.models.conv.loops import LANES, linear, permute, unfused
-from ctgcn.models.conv.pooling import marked_maximum, unpooled
+from ctgcn.models.conv.pooling import maximum, unpooled
 
 INPUT = np.array(
     [
@@ -163,7 +163,7 @@ class Outputs(NamedTuple):
         return y.reshape(shape[0], *np.multiply(shape[1:-1:2], shape[2:-1:2]), -1)
 
 
-def _pooled(y: Array, *short: Array | None) -> Array:
+def _pooled(marked: bool, y: Array, *short: Array | None) -> Array:
     """The last transform and the pool, from (6, outer, *the other axes' outputs, run)."""
     rank, members = len(short), []
     for member in np.ndindex(*[2] * rank):
@@ -173,19 +173,22 @@ def _pooled(y: Array, *short: Array | None) -> Array:
             if is_second and marks is not None:
                 value = jnp.where(marks, -jnp.inf, value)
         members.append(value)
-    return marked_maximum(members)
+    return maximum(members, marked)
 
 
-def transform_output(y: Array, layout: Outputs, short: Sequence[Array | None]) -> Array:
-    """From the products to images; if these are pooled, to their `marked_maximum`.
+def transform_output(
+    y: Array, layout: Outputs, short: Sequence[Array | None], marked: bool
+) -> Array:
+    """From the products to images, which may be pooled.
 
     Args:
         short: for each axis of odd size, marks the windows that have no second member along it.
+        marked: as for `pooling.maximum`.
     """
     y = y.reshape(*[6] * layout.rank, prod(layout.tiles[: layout.split]), -1)
     for _ in range(layout.rank - layout.pool):
         y = unfused(partial(_apply, OUTPUT, 0, -2), y)
-    return layout.to_images(unfused(_pooled, y, *short) if layout.pool else y)
+    return layout.to_images(unfused(partial(_pooled, marked), y, *short) if layout.pool else y)
 
 
 def transform_gradient(g: Array, layout: Outputs) -> Array:

@@ -79,23 +79,25 @@ def _plan(n: int, sizes: tuple[int, ...], channels: int, features: int, pool: bo
     return _Slabs(n, tuple(sizes), transforms.Outputs(tiles, features, pool))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _layer(slabs: _Slabs, x: Array, u: Array) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _layer(slabs: _Slabs, marked: bool, x: Array, u: Array) -> Array:
     def add_slab(y: Array, first: Array) -> tuple[Array, None]:
         products = _times(transforms.transform_input(slabs.of_input(x, first)), u)
-        own = transforms.transform_output(products, slabs.outputs, slabs.short_windows(first))
+        own = transforms.transform_output(
+            products, slabs.outputs, slabs.short_windows(first), marked
+        )
         return paste(y, own, (first[0], slabs.side * first[1])), None
 
     sizes = (size // 4 * slabs.side for size in x.shape[1:-1])
     return lax.scan(add_slab, jnp.zeros((len(x), *sizes, u.shape[-1]), x.dtype), slabs.firsts())[0]
 
 
-def _forward(slabs: _Slabs, x: Array, u: Array) -> tuple[Array, Any]:
-    y = _layer(slabs, x, u)
+def _forward(slabs: _Slabs, _: bool, x: Array, u: Array) -> tuple[Array, Any]:
+    y = _layer(slabs, True, x, u)
     return y, (x, u, y if slabs.outputs.pool else None)
 
 
-def _backward(slabs: _Slabs, saved: Any, g: Array) -> tuple[Array, Array]:
+def _backward(slabs: _Slabs, _: bool, saved: Any, g: Array) -> tuple[Array, Array]:
     """Transforming the input again costs no more than storing it would."""
     x, u, y = saved
 
@@ -124,5 +126,5 @@ def convolve(x: Array, kernel: Array, pool: bool) -> Array:
     kernel = jnp.pad(kernel, [*[(0, 0)] * len(sizes), *spare])
     slabs = _plan(len(x), sizes, kernel.shape[-2], kernel.shape[-1], pool)
     x = jnp.pad(x, [(0, 0), (1, edges[0][1] + 1), *edges[1:], spare[0]])
-    y = _layer(slabs, x, transforms.transform_kernel(kernel))
+    y = _layer(slabs, False, x, transforms.transform_kernel(kernel))
     return y[:, *(slice(-(-size // 2) if pool else size) for size in sizes), :features]
