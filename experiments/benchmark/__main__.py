@@ -167,7 +167,7 @@ def backbone(name: str, side: int) -> None:
     """The peer has a process per core and keeps freed memory: its best for the 3D-CNN."""
     shape = list(BACKBONES[name].size if name in LIGHT_BACKBONES or not side else (side, side))
     for infer in (True, False):
-        few = 32 if infer or name.startswith("vgg") else 64
+        few = 32 if name.startswith("vgg") else 128  # eight steps, as in one call of a real run
         scans = 8192 if name in LIGHT_BACKBONES else 512 if GPU else few
         arguments = {"shape": shape, "scans": scans, "infer": infer, "backbone": name}
         arguments["batch_size"] = 32 if name in LIGHT_BACKBONES else 16  # as their recipes have it

@@ -67,6 +67,7 @@ CASES = {
     "one channel, odd": ((2, 5, 4, 3, 1), (3, 3, 3, 1, 4), {"pool": True}),
     "one voxel": ((3, 1, 1, 1, 6), (3, 3, 3, 6, 4), {"pool": True}),
     "stem": ((2, 15, 12, 3), (7, 7, 3, 4), {"stride": 2, "padding": 3}),
+    "short patches": ((2, 7, 6, 5, 1), (3, 3, 3, 1, 8), {"stride": (1, 2, 1)}),
     "very many taps": ((1, 9, 8, 8, 2), (8, 8, 8, 2, 3), {"stride": 8}),
     "depthwise": ((2, 9, 8, 6), (3, 3, 1, 12), {"groups": 6, "stride": 2}),
     "grouped": ((1, 5, 6, 4, 8), (3, 2, 1, 4, 6), {"groups": 2, "stride": (1, 2, 3)}),

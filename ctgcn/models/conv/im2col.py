@@ -12,17 +12,22 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import CustomVJPPrimal
 
-from ctgcn.models.conv.loops import cut, nearest_divisor, permute, unfused
+from ctgcn.models.conv.loops import LANES, cut, nearest_divisor, permute, unfused
 from ctgcn.models.conv.sliding import Window
 
 # In one product. Fewer rows would not repay reading the kernel.
 CHUNK_FLOATS, LEAST_ROWS = 2**17, 512
+SHORTEST_PATCH = 32  # up to which a product is slower than a plain loop
+
+
+def _padded(x: Array, window: Window) -> Array:
+    edges = [(low, high, 0) for low, high in ((0, 0), *window.padding, (0, 0))]
+    return lax.pad(x, np.zeros((), x.dtype), edges)
 
 
 def _patches(x: Array, window: Window, groups: int) -> tuple[Array, Callable[[Array], Array]]:
     """Where each patch starts, in chunks; and a function from a chunk to (groups, rows, patch)."""
-    edges = [(low, high, 0) for low, high in ((0, 0), *window.padding, (0, 0))]
-    x = lax.pad(x, np.zeros((), x.dtype), edges)
+    x = _padded(x, window)
     steps, channels = [prod(x.shape[axis:]) for axis in range(1, x.ndim)], x.shape[-1]
 
     def grid(counts: list[int], gaps: list[int], library: Any) -> Any:
@@ -53,7 +58,22 @@ def _by_group(matrix: Array, groups: int) -> Array:
     return matrix.reshape(-1, groups, matrix.shape[-1] // groups).swapaxes(0, 1)
 
 
+def _sum_of_views(window: Window, padded: Array, kernel: Array) -> Array:
+    """One element-wise loop, with the features innermost."""
+    shape, terms = (len(padded), *window.outputs, kernel.shape[-1]), []
+    spans = np.subtract(window.outputs, 1) * window.strides + 1
+    for *tap, channel in np.ndindex(*kernel.shape[:-1]):
+        start = np.multiply(tap, window.dilation)
+        box = (0, *start, channel), (len(padded), *(start + spans), channel + 1)
+        view = lax.slice(padded, *box, (1, *window.strides, 1))
+        terms.append(jnp.broadcast_to(view, shape) * jnp.broadcast_to(kernel[*tap, channel], shape))
+    return reduce(add, terms)
+
+
 def _product(window: Window, groups: int, x: Array, kernel: Array) -> Array:
+    short = prod(kernel.shape[:-1]) <= SHORTEST_PATCH and kernel.shape[-1] % (LANES // 2) == 0
+    if short and groups == 1 and x.itemsize >= 4:
+        return unfused(partial(_sum_of_views, window), _padded(x, window), kernel)
     (chunks, patches), matrix = _patches(x, window, groups), _by_group(kernel, groups)
     y = lax.map(lambda chunk: (patches(chunk) @ matrix).swapaxes(0, 1), chunks)
     return y.reshape(len(x), *window.outputs, -1)

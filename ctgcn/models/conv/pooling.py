@@ -5,7 +5,7 @@ Like PyTorch, a tie's gradient goes to the first.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from ctgcn.models.conv import sliding
-from ctgcn.models.conv.loops import permute, unfused
+from ctgcn.models.conv.loops import unfused
 
 MEMBER_BITS = 0b111
 MOST_MEMBERS = 127  # an argmax is kept in one byte
@@ -51,34 +51,45 @@ def maximum(members: Sequence[Array], marked: bool) -> Array:
     return with_member(best, _argmax(members, best, _bits(best).dtype)) if marked else best
 
 
+def _to_member(widths: Sequence[int], member: Array | None, g: Array) -> Array:
+    """Widens the middle axes: each value goes to its `member`, or else to the one of its mark."""
+    n, *sizes, channels = g.shape
+    within = range(2, 2 * len(sizes) + 1, 2)
+    numbers = np.arange(prod(widths), dtype=np.int32).reshape(widths)
+    numbers = np.expand_dims(numbers, [0, *range(1, 2 * len(sizes) + 2, 2)])
+
+    def spread(member: Array | None, g: Array) -> Array:
+        member = member_of(g) if member is None else member.astype("int32")
+        return jnp.where(jnp.expand_dims(member, within) == numbers, jnp.expand_dims(g, within), 0)
+
+    return unfused(spread, member, g).reshape(n, *np.multiply(sizes, widths), channels)
+
+
 def unpooled(marked: Array) -> Array:
     """Doubles the middle axes: each value goes to the member that it names, and zero to others."""
-    n, *sizes, channels = marked.shape
-    numbers = np.arange(2 ** len(sizes), dtype=np.int32).reshape(1, *[1, 2] * len(sizes), 1)
-
-    def spread(marked: Array) -> Array:
-        marked = jnp.expand_dims(marked, range(2, 2 * len(sizes) + 1, 2))
-        return jnp.where(member_of(marked) == numbers, marked, 0)
-
-    return unfused(spread, marked).reshape(n, *(2 * size for size in sizes), channels)
+    return _to_member([2] * (marked.ndim - 2), None, marked)
 
 
-@jax.custom_vjp
-def _largest(members: Array) -> Array:
-    """Over the first axis. Only the argmax is kept for the gradient: one byte per output."""
-    return unfused(lambda v: reduce(lax.max, v), members)
+def _members(widths: tuple[int, ...], x: Array) -> list[Array]:
+    return [lax.slice(x, (0, *at, 0), x.shape, (1, *widths, 1)) for at in np.ndindex(*widths)]
 
 
-def _largest_forward(members: Array) -> tuple[Array, tuple[Array, Array]]:
-    best = _largest(members)
-    argmax = unfused(
-        lambda v, b: _argmax(list(v), b, np.dtype("int32")).astype("int8"), members, best
-    )
-    return best, (argmax, jnp.arange(len(members), dtype="int8"))
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _largest(widths: tuple[int, ...], x: Array) -> Array:
+    """Of whole windows. Only the argmax is kept for the gradient: one byte per output."""
+    return unfused(lambda v: reduce(lax.max, _members(widths, v)), x)
 
 
-def _largest_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array]:
-    return (unfused(lambda a, n, g: jnp.where(a[None] == n[:, None], g[None], 0), *saved, g),)
+def _largest_forward(widths: tuple[int, ...], x: Array) -> tuple[Array, Array]:
+    def argmax(x: Array, best: Array) -> Array:
+        return _argmax(_members(widths, x), best, np.dtype("int32")).astype("int8")
+
+    best = _largest(widths, x)
+    return best, unfused(argmax, x, best)
+
+
+def _largest_backward(widths: tuple[int, ...], argmax: Array, g: Array) -> tuple[Array]:
+    return (_to_member(widths, argmax, g),)
 
 
 _largest.defvjp(_largest_forward, _largest_backward)
@@ -86,18 +97,10 @@ _largest.defvjp(_largest_forward, _largest_backward)
 
 def max_pool_blocks(x: Array, widths: Sequence[int]) -> Array:
     """Over windows that lie side by side. The last may be cut short."""
-    n, *sizes, channels = x.shape
-    pairs = [
-        (-(-size // width), min(size, width)) for size, width in zip(sizes, widths, strict=True)
-    ]
-    if all(inner == 1 for _, inner in pairs):
-        return x
-    edges = [(0, outer * inner - size) for (outer, inner), size in zip(pairs, sizes, strict=True)]
-    x = jnp.pad(x, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf)
-    x = x.reshape(n, *(length for pair in pairs for length in pair), channels)
-    x = permute(x, (*range(2, x.ndim - 1, 2), 0, *range(1, x.ndim, 2)))
-    shape = x.shape[len(sizes) :]
-    return _largest(x.reshape(-1, prod(shape))).reshape(shape)
+    sizes = x.shape[1:-1]
+    widths = tuple(map(min, widths, sizes))
+    edges = [(0, -size % width) for size, width in zip(sizes, widths, strict=True)]
+    return _largest(widths, jnp.pad(x, [(0, 0), *edges, (0, 0)], constant_values=-jnp.inf))
 
 
 def max_pool_2(x: Array) -> Array:

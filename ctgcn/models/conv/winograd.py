@@ -83,6 +83,7 @@ def _plan(n: int, sizes: tuple[int, ...], channels: int, features: int, pool: bo
 def _layer(slabs: _Slabs, marked: bool, x: Array, u: Array) -> Array:
     def add_slab(y: Array, first: Array) -> tuple[Array, None]:
         products = _times(transforms.transform_input(slabs.of_input(x, first)), u)
+        short = slabs.short_windows(first)
         own = transforms.transform_output(
             products, slabs.outputs, slabs.short_windows(first), marked
         )

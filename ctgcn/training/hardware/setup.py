@@ -1,6 +1,8 @@
 """The only place that changes JAX's global settings. The command calls it; the library does not."""
 
+import ctypes
 import os
+import platform
 import sys
 from contextlib import suppress
 
@@ -10,6 +12,7 @@ COMPILED_BYTES = 2**31
 # XLA would unroll a loop over 16 channels before it could make one vector of it. Unlike most of
 # its options, this one cannot be given for a single program.
 NO_UNROLLING = "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling"
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # as in glibc's malloc.h
 
 
 def _is_set(name: str) -> bool:
@@ -26,10 +29,22 @@ def _set(name: str, value: object) -> None:
         os.environ[name.upper()] = str(value)
 
 
+def _keep_freed_memory() -> None:
+    """Or each call of a compiled program pages its gigabytes of working memory in anew.
+
+    glibc keeps blocks of over 64 MB only in its first arena, so it gets no others.
+    """
+    is_tuned = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
+    if platform.libc_ver()[0] == "glibc" and not is_tuned:
+        for option, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
 def tune_for_cpus() -> None:
     """Makes each core a CPU device: a fold on each core is faster than all cores on one fold."""
     from joblib import cpu_count
 
+    _keep_freed_memory()
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {NO_UNROLLING}".strip()
