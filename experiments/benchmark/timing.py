@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 ROOT = Path(__file__).parents[2]
-# glibc keeps freed memory instead of returning it, in huge pages. ctgcn sets none of these.
+# glibc keeps freed memory instead of returning it, in huge pages. ctgcn keeps it too.
 KEEP_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(2**34),
     "MALLOC_MMAP_MAX_": "0",

@@ -13,6 +13,7 @@ from jax import lax
 
 from ctgcn.models.conv import fast_convolutions, im2col
 from ctgcn.models.conv.dispatch import convolve
+from ctgcn.models.conv.loops import unfused
 from ctgcn.models.conv.plain_pools import with_fast_pooling
 
 
@@ -150,6 +151,24 @@ def test_kernels_can_be_a_batched_axis():
         for f in (conv, reference)
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-2)
+
+
+def test_xla_keeps_a_loop_apart_from_its_neighbours():
+    """Only speed depends on it, so no other test would notice."""
+
+    def loops(f):
+        return (
+            jax.jit(lambda x: f(jnp.sin(x)) * 2)
+            .lower(np.ones(8))
+            .compile()
+            .as_text()
+            .count(" fusion(")
+        )
+
+    def middle(x):
+        return jnp.where(x > 0, x, x * x)
+
+    assert (loops(middle), loops(partial(unfused, middle))) == (1, 3)
 
 
 def test_a_kernel_that_does_not_fit_is_refused():

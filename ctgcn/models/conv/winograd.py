@@ -84,9 +84,7 @@ def _layer(slabs: _Slabs, marked: bool, x: Array, u: Array) -> Array:
     def add_slab(y: Array, first: Array) -> tuple[Array, None]:
         products = _times(transforms.transform_input(slabs.of_input(x, first)), u)
         short = slabs.short_windows(first)
-        own = transforms.transform_output(
-            products, slabs.outputs, slabs.short_windows(first), marked
-        )
+        own = transforms.transform_output(products, slabs.outputs, short, marked)
         return paste(y, own, (first[0], slabs.side * first[1])), None
 
     sizes = (size // 4 * slabs.side for size in x.shape[1:-1])

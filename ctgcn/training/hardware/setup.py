@@ -1,4 +1,4 @@
-"""The only place that changes JAX's global settings. The command calls it; the library does not."""
+"""The only place that changes global settings. The command calls it; the library does not."""
 
 import ctypes
 import os
@@ -63,7 +63,8 @@ def configure_jax() -> None:
     """Sets JAX up as the command does. Call it before JAX first computes.
 
     It makes each CPU core a device, so that folds train side by side, and keeps compiled code in
-    your user's cache folder. It leaves alone whatever you have set yourself. On several hosts,
+    your user's cache folder. It turns XLA's loop unrolling off, and on Linux has the process keep
+    the memory that it frees. It leaves alone whatever you have set yourself. On several hosts,
     call it after `jax.distributed.initialize`; compiled code is then not kept.
 
     Example:
