@@ -63,7 +63,7 @@ class Cases:
         return cast(Source, self.entry(row).source).read()
 
     def arrays(self, row: int, *names: str) -> dict[str, np.ndarray]:
-        """Of what the cache holds of a scan: the network's input, and what repeats are found by."""
+        """A scan's cached arrays by name: its `volume`, or those that repeats are found by."""
         source = cast(Source, self.entry(row).source)
         again = partial(prepare, source, cast(Preparation, self.preparation))  # if it was emptied
         facts, arrays = Cache(self.cohort.cache_dir).get(self.table.key[row], again, names)

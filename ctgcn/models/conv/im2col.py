@@ -13,21 +13,16 @@ from jax import Array, lax
 from jax.custom_derivatives import CustomVJPPrimal
 
 from ctgcn.models.conv.loops import LANES, cut, nearest_divisor, permute, unfused
-from ctgcn.models.conv.sliding import Window
+from ctgcn.models.conv.sliding import Window, pad_images
 
 # In one product. Fewer rows would not repay reading the kernel.
 CHUNK_FLOATS, LEAST_ROWS = 2**17, 512
-SHORTEST_PATCH = 32  # up to which a product is slower than a plain loop
-
-
-def _padded(x: Array, window: Window) -> Array:
-    edges = [(low, high, 0) for low, high in ((0, 0), *window.padding, (0, 0))]
-    return lax.pad(x, np.zeros((), x.dtype), edges)
+SHORT_PATCH = 32  # up to which a product is slower than a plain loop
 
 
 def _patches(x: Array, window: Window, groups: int) -> tuple[Array, Callable[[Array], Array]]:
     """Where each patch starts, in chunks; and a function from a chunk to (groups, rows, patch)."""
-    x = _padded(x, window)
+    x = pad_images(x, window.padding)
     steps, channels = [prod(x.shape[axis:]) for axis in range(1, x.ndim)], x.shape[-1]
 
     def grid(counts: list[int], gaps: list[int], library: Any) -> Any:
@@ -71,9 +66,9 @@ def _sum_of_views(window: Window, padded: Array, kernel: Array) -> Array:
 
 
 def _product(window: Window, groups: int, x: Array, kernel: Array) -> Array:
-    short = prod(kernel.shape[:-1]) <= SHORTEST_PATCH and kernel.shape[-1] % (LANES // 2) == 0
+    short = prod(kernel.shape[:-1]) <= SHORT_PATCH and kernel.shape[-1] % (LANES // 2) == 0
     if short and groups == 1 and x.itemsize >= 4:
-        return unfused(partial(_sum_of_views, window), _padded(x, window), kernel)
+        return unfused(partial(_sum_of_views, window), pad_images(x, window.padding), kernel)
     (chunks, patches), matrix = _patches(x, window, groups), _by_group(kernel, groups)
     y = lax.map(lambda chunk: (patches(chunk) @ matrix).swapaxes(0, 1), chunks)
     return y.reshape(len(x), *window.outputs, -1)

@@ -46,7 +46,11 @@ with_member.defjvps(lambda tangent, *_: tangent, None)
 
 
 def maximum(members: Sequence[Array], marked: bool) -> Array:
-    """If `marked` for a gradient, `with_member` that holds it: XLA's loops have only one result."""
+    """The largest of a window's members.
+
+    If `marked`, the result's lowest bits say which member that is, for the gradient. A separate
+    argmax would compute the members again, since each of XLA's loops has only one result.
+    """
     best = reduce(lax.max, members)
     return with_member(best, _argmax(members, best, _bits(best).dtype)) if marked else best
 

@@ -60,7 +60,7 @@ class Window(NamedTuple):
         tall, wide = -(-self.widths[0] // down), -(-self.widths[1] // across)
         rows, columns = -(-(top + self.sizes[0]) // down), -(-(left + self.sizes[1]) // across)
         spare = [(0, tall * down - self.widths[0]), (0, wide * across - self.widths[1])]
-        table = _pad(table[None], spare).reshape(tall, down, wide, across, -1)
+        table = pad_images(table[None], spare).reshape(tall, down, wide, across, -1)
         n, height, width, channels = outputs[0].shape
         edges = [(tall - 1, rows - height), (wide - 1, columns - width)]
 
@@ -74,12 +74,13 @@ class Window(NamedTuple):
             ]
             return reduce(jnp.add, terms)
 
-        cells = unfused(total, table, *(_pad(output, edges) for output in outputs))
+        cells = unfused(total, table, *(pad_images(output, edges) for output in outputs))
         image = cells.reshape(n, rows * down, columns * across, channels)
         return image[:, top : top + self.sizes[0], left : left + self.sizes[1]]
 
 
-def _pad(x: Array, borders: Sequence[tuple[int, int]], fill: float = 0) -> Array:
+def pad_images(x: Array, borders: Sequence[tuple[int, int]], fill: float = 0) -> Array:
+    """Adds (low, high) borders along each spatial axis. A negative one cuts."""
     edges = [(low, high, 0) for low, high in ((0, 0), *borders, (0, 0))]
     return lax.pad(x, jnp.asarray(fill, x.dtype), edges)
 
@@ -97,7 +98,7 @@ def _depthwise_forward(
         taps = kernel.reshape(-1, 1, 1, 1, kernel.shape[-1])
         return reduce(jnp.add, (v * taps[i] for i, v in enumerate(window.views(padded))))
 
-    padded = _pad(x, window.padding)
+    padded = pad_images(x, window.padding)
     return unfused(weigh, padded, kernel), (padded, kernel)
 
 
@@ -127,7 +128,7 @@ depthwise.defvjp(_depthwise_forward, _depthwise_backward)
 @partial(jax.custom_vjp, nondiff_argnums=(1,))
 def max_pool(x: Array, window: Window) -> Array:
     """Each window's maximum. Like PyTorch, a tie's gradient goes to the first."""
-    padded = _pad(x, window.padding, -np.inf)
+    padded = pad_images(x, window.padding, -np.inf)
     return unfused(lambda v: reduce(jnp.maximum, window.views(v)), padded)
 
 
@@ -139,7 +140,7 @@ def _max_pool_forward(x: Array, window: Window) -> tuple[Array, Array]:
         return argmax.astype(jnp.int8)
 
     best = max_pool(x, window)
-    return best, unfused(first_equal, _pad(x, window.padding, -np.inf), best)
+    return best, unfused(first_equal, pad_images(x, window.padding, -np.inf), best)
 
 
 def _max_pool_backward(window: Window, argmax: Array, g: Array) -> tuple[Array]:

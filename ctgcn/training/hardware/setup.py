@@ -30,7 +30,7 @@ def _set(name: str, value: object) -> None:
 
 
 def _keep_freed_memory() -> None:
-    """Or each call of a compiled program pages its gigabytes of working memory in anew.
+    """Spares each call of a compiled program from paging its working memory in anew.
 
     glibc keeps blocks of over 64 MB only in its first arena, so it gets no others.
     """
@@ -41,7 +41,10 @@ def _keep_freed_memory() -> None:
 
 
 def tune_for_cpus() -> None:
-    """Makes each core a CPU device: a fold on each core is faster than all cores on one fold."""
+    """Keeps freed memory, turns loop unrolling off, and makes each core a CPU device.
+
+    A fold on each core is faster than all cores on one fold.
+    """
     from joblib import cpu_count
 
     _keep_freed_memory()
